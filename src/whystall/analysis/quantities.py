@@ -8,10 +8,8 @@ import numpy as np
 
 from whystall.profile import Entries, Profile
 from whystall.profile.arrays import Floats, Ints, sum_by, weighted_mean
-from whystall.profile.vocabulary import FRACTION, Combine, Family, Term, term
+from whystall.profile.vocabulary import FRACTION, SHARE_TOLERANCE, Combine, Family, Term, term
 
-# A ratio's two counters may come from different passes, so a true 100% can read a little more.
-_MOST_PLAUSIBLE_FRACTION = 1.03
 _MOST_PLAUSIBLE_AMOUNT = 2.0**63
 
 
@@ -105,7 +103,7 @@ class Quantities:
     def _plausible(self, name: str, values: Floats) -> Floats:
         is_fraction = _term(name).unit == FRACTION
         impossible = (values < 0) | (
-            values > (_MOST_PLAUSIBLE_FRACTION if is_fraction else _MOST_PLAUSIBLE_AMOUNT)
+            values > (1 + SHARE_TOLERANCE if is_fraction else _MOST_PLAUSIBLE_AMOUNT)
         )
         if impossible.any():
             self.impossible[name] = format(values[impossible][0], ".0%" if is_fraction else "g")

@@ -2,7 +2,18 @@
 
 from whystall.profile.builder import ProfileBuilder
 from whystall.profile.contexts import ROOT, Contexts, Frame, Kind
-from whystall.profile.model import Basis, Caveat, Column, Metric, Profile, Spread, Subject, Summary, Tracks
+from whystall.profile.model import (
+    Basis,
+    Caveat,
+    Column,
+    Metric,
+    Profile,
+    Spread,
+    Subject,
+    Summary,
+    Timeline,
+    Tracks,
+)
 from whystall.profile.values import Entries, Values
 
 __all__ = [
@@ -20,6 +31,7 @@ __all__ = [
     "Spread",
     "Subject",
     "Summary",
+    "Timeline",
     "Tracks",
     "Values",
 ]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from whystall.profile.arrays import Floats, Ints
 from whystall.profile.code import Code
 from whystall.profile.contexts import ROOT, ContextsBuilder
-from whystall.profile.model import Basis, Caveat, Metric, Profile, Subject, Tracks
+from whystall.profile.model import Basis, Caveat, Metric, Profile, Subject, Timeline, Tracks
 from whystall.profile.values import Entries, MemoryValues
 
 
@@ -30,6 +30,7 @@ class ProfileBuilder:
         self.sources: dict[str, str] = {}
         self.caveats: list[Caveat] = []
         self.main_metrics: Sequence[str] = ()
+        self.timeline: Timeline | None = None
         self._homes: list[int] = []
         self._labels: list[Mapping[str, str]] = []
         self._facts: defaultdict[str, dict[int, float]] = defaultdict(dict)
@@ -84,6 +85,7 @@ class ProfileBuilder:
             self.caveats,
             self.main_metrics,
             code(index) if code else None,
+            timeline=self.timeline,
         )
 
     def _fact_column(self, name: str) -> Floats:

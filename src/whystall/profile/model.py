@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple, TypeAlias
 from whystall.profile.arrays import Floats, Ints, Mask
 from whystall.profile.code import Code
 from whystall.profile.contexts import Contexts
-from whystall.profile.values import Values
+from whystall.profile.events import Event
+from whystall.profile.values import Entries, Values
 
 Basis: TypeAlias = Literal["measured", "counted", "modelled"]
 
@@ -53,6 +54,28 @@ class Subject:
     """How to record what a warning finds missing. Only the reader knows which tool to name."""
     roots: Ints | None = None
     """If it is a part of a call tree, the contexts under which it lies, in rising order and not nested."""
+    events: Sequence[Event] = ()
+    """The CPU events that were asked for, in the order of the recording, with any repeats."""
+    pmu: str = ""
+    """On a hybrid CPU, the kind of core that it is about."""
+    cpuid: str | None = None
+    """As perf writes it: `GenuineIntel,6,85,7` or, on Arm, `0x00000000410fd490`."""
+    seconds: float | None = None
+    """How long a program ran, where the input says."""
+    seconds_error: float | None = None
+    """The standard error of that, if it is a mean of runs."""
+    is_sampled: bool = False
+    """Whether the events' counts are sums over samples."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Values over time. Intervals come in order of their ends, in seconds since their run began."""
+
+    starts: Floats
+    ends: Floats
+    values: Mapping[str, Entries]
+    """By metric, with intervals in place of contexts. Where no track has an entry, the value is missing."""
 
 
 class Spread(NamedTuple):
@@ -110,6 +133,7 @@ class Profile:
     columns: Mapping[str, Column] = field(default_factory=dict)
     folder: Path | None = None
     """Where the input keeps copies of source files, under their relative paths."""
+    timeline: Timeline | None = None
 
     def parts_of(self, name: str) -> list[str]:
         """A metric itself, or the members of a family."""

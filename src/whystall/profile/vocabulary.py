@@ -11,6 +11,9 @@ FRACTION = "fraction"
 UNACCOUNTED = "unaccounted"
 """The member of a family that holds what its other members miss of a known whole."""
 
+# A ratio's two counters may come from different passes, so a true 0% or 100% can read a little beyond.
+SHARE_TOLERANCE = 0.03
+
 
 class Combine(Enum):
     """How the values of several launches become one."""
@@ -124,6 +127,10 @@ VOCABULARY = {
     "compute_capability": _agreed("version"),  # as in 8.6
     "fp64_slowdown": _agreed("ratio"),  # FP32's peak over FP64's
 }
+
+
+def is_possible_share(share: float) -> bool:
+    return -SHARE_TOLERANCE <= share <= 1 + SHARE_TOLERANCE
 
 
 def term(name: str) -> Term | None:
