@@ -1,0 +1,6 @@
+"""The saved profile, a `.whystall` file. docs/saved.md specifies it."""
+
+from whystall.profile.saved.reading import read
+from whystall.profile.saved.writing import write
+
+__all__ = ["read", "write"]

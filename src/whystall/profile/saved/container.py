@@ -1,0 +1,128 @@
+"""The bytes of a saved profile: a header, compressed arrays, the manifest, and where that starts."""
+
+import mmap
+import struct
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+import zstandard
+from numpy.typing import ArrayLike, NDArray
+
+from whystall.errors import InputError
+from whystall.profile.arrays import Floats, Ints
+from whystall.profile.saved import versions
+from whystall.profile.saved.schema import Manifest, Part
+
+_MAGIC = b"\x89WHYSTALL\r\n\0"
+_END = b"WHYSTALL"
+_HEADER = struct.Struct(f"<{len(_MAGIC)}sI")
+_TRAILER = struct.Struct(f"<Q{len(_END)}s")
+_ITEM_BYTES = 8
+# A part that compresses better is padded. So the size of a file bounds what a reader must allocate.
+_MOST_EXPANSION = 256
+_EMPTY = bytes.fromhex("28b52ffd240001000099e9d851")
+
+
+class Packer:
+    """Never seeks, so the file may be a pipe."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._offset = file, _HEADER.size
+        self._compressor = zstandard.ZstdCompressor(write_checksum=True)
+        file.write(_HEADER.pack(_MAGIC, versions.current()))
+
+    def ints(self, values: ArrayLike) -> Part:
+        return self._array(np.ascontiguousarray(values, "<i8"))
+
+    def floats(self, values: ArrayLike) -> Part:
+        return self._array(np.ascontiguousarray(values, "<f8"))
+
+    def finish(self, manifest: Manifest) -> None:
+        part = self._part(msgspec.json.encode(manifest, enc_hook=np.generic.item))
+        self._file.write(_TRAILER.pack(part.offset, _END))
+
+    def _array(self, values: NDArray[Any]) -> Part:
+        # The same byte of neighbouring numbers is often alike, so those go together.
+        return self._part(values.view(np.uint8).reshape(-1, _ITEM_BYTES).T.tobytes())
+
+    def _part(self, data: bytes) -> Part:
+        stored = (self._compressor.compress(data) if data else _EMPTY).ljust(
+            len(data) // _MOST_EXPANSION + 1, b"\0"
+        )
+        self._file.write(stored)
+        self._offset += len(stored)
+        return Part(self._offset - len(stored), len(stored))
+
+
+class Unpacker:
+    """Trusts nothing in the file."""
+
+    def __init__(self, data: bytes | mmap.mmap, name: str) -> None:
+        self._data, self._name = data, name
+        self._decompressor = zstandard.ZstdDecompressor()
+
+    def manifest(self) -> Manifest:
+        version, end = self._version(), len(self._data) - _TRAILER.size
+        if end < _HEADER.size or self._data[-len(_END) :] != _END:
+            raise InputError(self._name, "the saved profile is truncated: its end is missing")
+        start, _ = _TRAILER.unpack_from(self._data, end)
+        text = self._part(Part(start, end - start))
+        try:
+            fields = msgspec.json.decode(text, type=dict[str, Any])
+            versions.upgrade(fields, version)
+            return msgspec.convert(fields, Manifest, str_keys=True)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise self._damaged(f"its manifest cannot be read ({error})") from None
+
+    def ints(self, part: Part, what: str, length: int | None = None) -> Ints:
+        return self._array(part, "<i8", what, length).astype(np.int64, copy=False)
+
+    def floats(self, part: Part, what: str, length: int | None = None) -> Floats:
+        return self._array(part, "<f8", what, length).astype(np.float64, copy=False)
+
+    def indices(self, part: Part, what: str, below: int, length: int | None = None) -> Ints:
+        values = self.ints(part, what, length)
+        self.require(((values >= 0) & (values < below)).all(), f"{what} are out of range")
+        return values
+
+    def require(self, condition: object, otherwise: str) -> None:
+        if not condition:
+            raise self._damaged(otherwise)
+
+    def _version(self) -> int:
+        if len(self._data) < _HEADER.size:
+            raise InputError(self._name, "the saved profile is truncated: its header is incomplete")
+        magic, version = _HEADER.unpack_from(self._data)
+        self.require(magic == _MAGIC and version > 0, "its header is wrong")
+        if version > versions.current():
+            raise InputError(
+                self._name,
+                f"it was saved in format version {version}, and this whystall reads up to "
+                f"version {versions.current()}. Upgrade whystall",
+            )
+        return int(version)
+
+    def _array(self, part: Part, kind: str, what: str, length: int | None) -> NDArray[Any]:
+        data = self._part(part)
+        count, rest = divmod(len(data), _ITEM_BYTES)
+        self.require(not rest and length in (None, count), f"{what} have the wrong length")
+        planes = np.frombuffer(data, np.uint8).reshape(_ITEM_BYTES, count)
+        return planes.T.flatten().view(kind)
+
+    def _part(self, part: Part) -> bytes:
+        self.require(0 < part.size <= len(self._data) - part.offset, "a part lies outside the file")
+        stored = self._data[part.offset : part.offset + part.size]
+        try:
+            frame = zstandard.get_frame_parameters(stored)
+            is_plausible = frame.has_checksum and frame.content_size <= part.size * _MOST_EXPANSION
+            self.require(is_plausible, "a part declares an impossible size")
+            data = self._decompressor.decompress(stored)
+        except zstandard.ZstdError as error:
+            raise self._damaged(f"a part cannot be decompressed ({error})") from None
+        # The library does not look at a frame that claims to be empty.
+        self.require(data or stored == _EMPTY, "a part has lost its size")
+        return data
+
+    def _damaged(self, cause: str) -> InputError:
+        return InputError(self._name, f"the saved profile is damaged: {cause}")

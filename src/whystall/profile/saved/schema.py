@@ -1,0 +1,145 @@
+"""The manifest of a saved profile. Files must open for ever, so these are not the model's classes.
+
+A field may be added, with a default that says what older files meant: a reader skips those that it does
+not know. Any other change, or a field that older readers must not skip, needs a step in `versions.py`.
+"""
+
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+Index: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class Part(Struct, frozen=True):
+    """Where in the file a compressed array lies."""
+
+    offset: Index
+    size: Index
+
+
+class Contexts(Struct, kw_only=True):
+    parent: Part
+    end: Part
+    kind: Part
+    function: Part
+    file: Part
+    line: Part
+    module: Part
+    address: Part
+    text: Part
+    strings: list[str]
+
+
+class Tracks(Struct, kw_only=True):
+    labels: list[dict[str, str]]
+    facts: dict[str, Part]
+    homes: Part | None
+
+
+class Event(Struct, kw_only=True):
+    name: str
+    pmu: str
+    modifiers: str
+    metric: str
+    running: float | None
+    error: float | None
+
+
+class Subject(Struct, kw_only=True):
+    name: str
+    kind: Literal["kernel", "program"]
+    device: str | None
+    tracks: Part
+    model: str
+    remedies: dict[str, str]
+    roots: Part | None
+    events: list[Event]
+    pmu: str
+    cpuid: str | None
+    seconds: float | None
+    seconds_error: float | None
+    is_sampled: bool
+
+
+class Metric(Struct, kw_only=True):
+    name: str
+    unit: str
+    basis: Literal["measured", "counted", "modelled"]
+    measured: Part
+    """The tracks that measured it."""
+
+
+class Entries(Struct, frozen=True, kw_only=True):
+    track: Part
+    context: Part
+    value: Part
+
+
+class Block(Struct, frozen=True, kw_only=True):
+    """All of a metric's entries on a range of tracks, in the order of the tracks."""
+
+    first_track: Index
+    last_track: Index
+    entries: Entries
+
+
+class Caveat(Struct, kw_only=True):
+    code: str
+    message: str
+
+
+class Wait(Struct, kw_only=True):
+    waiter: Index
+    cause: str
+    producers: Annotated[list[Index], Meta(min_length=1)]
+
+
+class Problem(Struct, kw_only=True):
+    message: str
+    contexts: list[Index]
+    """The instructions that it may have kept from being decoded."""
+
+
+class Code(Struct, kw_only=True):
+    text: dict[Index, str]
+    waits: list[Wait]
+    problems: list[Problem]
+
+
+class Spread(Struct, kw_only=True):
+    min: Part
+    max: Part
+    m2: Part
+
+
+class Summary(Struct, kw_only=True):
+    sources: Index | None
+    spreads: dict[str, Spread]
+
+
+class Column(Struct, kw_only=True):
+    metric: str
+    part: str
+
+
+class Timeline(Struct, kw_only=True):
+    starts: Part
+    ends: Part
+    values: dict[str, Entries]
+
+
+class Manifest(Struct, kw_only=True):
+    contexts: Contexts
+    tracks: Tracks
+    subjects: list[Subject]
+    metrics: list[Metric]
+    values: dict[str, list[Block]]
+    sources: dict[str, str]
+    caveats: list[Caveat]
+    main_metrics: list[str]
+    code: Code | None
+    summary: Summary | None
+    derived: dict[str, str]
+    columns: dict[str, Column]
+    timeline: Timeline | None

@@ -1,0 +1,82 @@
+"""A saved profile's values, written and read a block of tracks at a time."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from whystall.profile.arrays import Ints
+from whystall.profile.saved import schema
+from whystall.profile.saved.container import Packer, Unpacker
+from whystall.profile.values import Entries, MemoryValues
+
+_STORED_ENTRIES = 1 << 16
+"""A stored block ends with the track on which it reaches this many."""
+_HANDED_ENTRIES = 1 << 20
+_CACHED_ENTRIES = 1 << 21
+
+
+def in_stored_blocks(blocks: Iterable[Entries]) -> Iterator[Entries]:
+    """Cuts them anew, so that the bytes do not depend on how a reader hands its values out."""
+    rest = Entries.joined([])
+    for block in blocks:
+        order = np.argsort(block.track, kind="stable")
+        rest = Entries.joined([rest, Entries(block.track[order], block.context[order], block.value[order])])
+        while len(rest.track) >= _STORED_ENTRIES:
+            cut = np.searchsorted(rest.track, rest.track[_STORED_ENTRIES - 1], "right")
+            yield Entries(rest.track[:cut], rest.context[:cut], rest.value[:cut])
+            rest = Entries(rest.track[cut:], rest.context[cut:], rest.value[cut:])
+    if len(rest.track):
+        yield rest
+
+
+def pack_entries(packer: Packer, entries: Entries) -> schema.Entries:
+    track, context, value = entries
+    return schema.Entries(track=packer.ints(track), context=packer.ints(context), value=packer.floats(value))
+
+
+def unpack_entries(file: Unpacker, saved: schema.Entries, metric: str, tracks: int, places: int) -> Entries:
+    track = file.indices(saved.track, f"the tracks of {metric}", tracks)
+    return Entries(
+        track,
+        file.indices(saved.context, f"the places of {metric}", places, len(track)),
+        file.floats(saved.value, f"the values of {metric}", len(track)),
+    )
+
+
+class SavedValues:
+    """Decompresses, and checks, a block when it is asked for."""
+
+    def __init__(self, file: Unpacker, blocks: Mapping[str, Sequence[schema.Block]], contexts: int) -> None:
+        self._file, self._blocks, self._contexts = file, blocks, contexts
+        self._bounds = {}
+        for metric, stored in blocks.items():
+            bounds = np.array([(b.first_track, b.last_track + 1) for b in stored], np.int64).reshape(-1, 2)
+            file.require((np.diff(bounds.ravel()) >= 0).all(), f"the blocks of {metric} are out of order")
+            self._bounds[metric] = bounds
+        # Each kernel of a report asks for its own few tracks of the same blocks.
+        self._cache: dict[tuple[str, int], MemoryValues] = {}
+        self._cached_entries = 0
+
+    def blocks(self, metric: str, tracks: Ints) -> Iterator[Entries]:
+        starts, ends = np.searchsorted(tracks, self._bounds[metric]).T
+        found, size = list[Entries](), 0
+        for number in np.flatnonzero(starts < ends).tolist():
+            (entries,) = self._load(metric, number).blocks(metric, tracks[starts[number] : ends[number]])
+            found.append(entries)
+            size += len(entries.value)
+            if size > _HANDED_ENTRIES:
+                yield Entries.joined(found)
+                found, size = [], 0
+        yield Entries.joined(found)
+
+    def _load(self, metric: str, number: int) -> MemoryValues:
+        if (metric, number) not in self._cache:
+            block = self._blocks[metric][number]
+            entries = unpack_entries(self._file, block.entries, metric, block.last_track + 1, self._contexts)
+            is_inside = (entries.track >= block.first_track).all()
+            self._file.require(is_inside, f"the tracks of {metric} are out of range")
+            if self._cached_entries > _CACHED_ENTRIES:
+                self._cache, self._cached_entries = {}, 0
+            self._cache[metric, number] = MemoryValues({metric: entries})
+            self._cached_entries += len(entries.value)
+        return self._cache[metric, number]
