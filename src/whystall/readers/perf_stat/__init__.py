@@ -1,0 +1,26 @@
+"""What `perf stat` prints, in any of its layouts, and the shares that toplev prints.
+
+Each layout's module turns a line into a `Row`. `runs` sorts a file's rows into runs, `tally` adds up a
+run's counts, `printed` weighs its percentages, and `assemble` makes the Profile.
+"""
+
+from collections.abc import Sequence
+
+from whystall.profile import Profile
+from whystall.readers.inputs import Input
+
+FORMATS = "the output of perf stat (text, -x or -j) and of toplev"
+COMPANIONS: tuple[str, ...] = ()
+
+
+def recognizes(file: Input) -> bool:
+    # Imported here, so that other formats do not wait for the patterns to compile.
+    from whystall.readers.perf_stat import signs
+
+    return signs.recognizes(file)
+
+
+def read(files: Sequence[Input]) -> Profile:
+    from whystall.readers.perf_stat.assemble import assemble
+
+    return assemble(files)

@@ -1,0 +1,64 @@
+"""How the output of perf stat is told from other text, and why it may hold no counts."""
+
+import re
+
+from whystall.readers.inputs import Input
+from whystall.readers.perf_stat.layouts import Layouts
+from whystall.readers.perf_stat.lines import lines_of
+from whystall.readers.perf_stat.rows import Row, is_common_event
+
+TITLE = "Performance counter stats for "
+
+_SAMPLE = 1 << 16
+_NCU = ("==PROF==", "Kernel Name", "Metric Name", "Warp Stall Sampling")
+_HEADERS = re.compile(
+    rf"{TITLE}(?:process id |thread id )?['\u2018].*:|#\s+time\s.{{0,60}}\scounts\s"
+    r"|\A\s*# started on \w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\n"
+)
+_FAILURES = {
+    r"perf_event_paranoid setting is|Consider (?:adjusting|tweaking) /proc/sys/kernel/perf_event_paranoid": (
+        "perf was denied the counters. Run it as root, or run `sysctl kernel.perf_event_paranoid=1` "
+        "(0 for `perf stat -a`)"
+    ),
+    r"event syntax error: ('.*')": "perf does not know the event {}. `perf list` names those that it knows",
+    r"Cannot find metric or group `(.*)'": (
+        "perf has no metric or group '{}' for this CPU. `perf list metricgroup` names those that it has"
+    ),
+    r"The (\S+) event is not supported": "the event {} is not supported on that machine",
+    r"System does not support topdown|Topdown requested but the topdown metric groups aren't present": (
+        "perf has no top-down events for that CPU. A virtual machine often hides them"
+    ),
+    r"top down event configuration requires (.*)": "for --topdown perf needs {}",
+    r"Workload failed: (.*)": "perf could not start the program: {}",
+    r"WARNING: perf not found for kernel (\S+)": "perf is not installed for the kernel {}",
+}
+
+
+def recognizes(file: Input) -> bool:
+    head = file.head()
+    if "\0" in head[:1024] or any(word in head[:_SAMPLE] for word in _NCU):
+        return False
+    if len(head) > 2 * _SAMPLE:
+        # The program's own output may come before perf's or after it.
+        title = max(head.find(TITLE), 0)
+        head = "\n".join([head[:_SAMPLE], head[title : title + _SAMPLE] if title else "", head[-_SAMPLE:]])
+    if _HEADERS.search(head) or failure(head):
+        return True
+    layouts = Layouts()
+    return any(_is_telling(*layouts.parse(line)) for _, line in lines_of(head))
+
+
+def _is_telling(layout: str, row: Row | None) -> bool:
+    if not row or row.is_doubtful:
+        return False
+    has_all_fields = layout != "text" and row.event and re.fullmatch(r"\d+[.,]\d\d", row.running)
+    return bool(row.printed or has_all_fields or is_common_event(row.event))
+
+
+def failure(text: str) -> str | None:
+    """What perf complained of, and the remedy."""
+    for pattern, cause in _FAILURES.items():
+        if found := re.search(pattern, text):
+            line = text.count("\n", 0, found.start()) + 1
+            return f"line {line}: {cause.format(*found.groups())}"
+    return None
