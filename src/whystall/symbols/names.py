@@ -12,17 +12,29 @@ _MATH_ROUTINE = re.compile(
     r"__cuda_sm\w+_(div|rem|rcp|r?sqrt|dblrcp|dsqrt|drsqrt)|__internal_(trig|accurate)"
 )
 _INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
+_RUST_HASH = re.compile(r"::h[0-9a-f]{16}( \(\.[\w.]+\))?$")
+_RUST_SIGNS = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ","}
+_RUST_ESCAPE = re.compile(rf"\$({'|'.join(_RUST_SIGNS)}|u[0-9a-f]{{2,3}})\$")
 
 
 @lru_cache(maxsize=1 << 16)
 def demangle(symbol: str) -> str:
-    """The symbol unchanged, unless it is a mangled C++ name."""
+    """The symbol unchanged, unless it is a mangled C++ or Rust name."""
     try:
-        name = pycxxfilt.demangle(symbol) if symbol.startswith("_Z") else None
+        name = pycxxfilt.demangle(symbol) if symbol.startswith(("_Z", "_R")) else None
     except ValueError:
         name = None
     # nvcc puts a file's static functions in a namespace of its own making.
-    return re.sub(r"_INTERNAL_\w+::", "", name or symbol)
+    return _plain_rust(re.sub(r"_INTERNAL_\w+::", "", name or symbol))
+
+
+def _plain_rust(name: str) -> str:
+    """Rust's legacy names are C++ names that end in a hash, with escapes for what C++ does not allow."""
+    path, is_rust = _RUST_HASH.subn("", name)
+    if not is_rust:
+        return name
+    path = re.sub(r"(^|::)_\$", r"\1$", path).replace("..", "::")
+    return _RUST_ESCAPE.sub(lambda found: _RUST_SIGNS.get(found[1]) or chr(int(found[1][1:], 16)), path)
 
 
 @lru_cache(maxsize=1 << 16)

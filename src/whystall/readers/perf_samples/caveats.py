@@ -1,0 +1,85 @@
+"""What the user should know about a run's samples, and how to record what they lack."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from whystall.profile import Caveat
+from whystall.readers.perf_samples.events import Sampled
+from whystall.readers.perf_samples.parts import Part
+from whystall.symbols.addresses import has_symbolizer
+
+_ENOUGH_SAMPLES = 100
+_MOST_NAMED = 3
+
+
+def remedies(parts: Sequence[Part]) -> dict[str, str]:
+    if parts[0].is_text:
+        lines = "Compile with `-g`, and give whystall the perf.data or add `-F +srcline` to `perf script`."
+    elif has_symbolizer():
+        lines = "Compile with `-g`; it does not slow the code."
+    else:
+        lines = "Install llvm-symbolizer or addr2line (`apt install binutils`), and compile with `-g`."
+    return {"causes": "Record them with `whystall record cpu -- COMMAND`.", "line-table": lines}
+
+
+def caveats(parts: Sequence[Part], events: Iterable[Sampled], main: Sampled) -> Iterator[Caveat]:
+    if main.samples < _ENOUGH_SAMPLES:
+        yield Caveat(
+            "few-samples",
+            f"{main.event.metric} has only {_counted(main.samples, 'sample')}, so shares are rough. "
+            "Run for longer, or sample more often with `perf record -F`.",
+        )
+    if repeated := [sampled.event.metric for sampled in events if sampled.copies > 1]:
+        yield Caveat(
+            "repeated-event",
+            f"perf does not tell apart events that have one name, so the values of {', '.join(repeated)} are "
+            "the mean of the copies. Name each, as in `-e cycles/name=cycles__2/`.",
+        )
+    for part in parts:
+        yield from part.caveats
+        yield from _of_file(part)
+    yield from _missing_files(parts)
+
+
+def _of_file(part: Part) -> Iterator[Caveat]:
+    tally, name = part.tally, part.file.name
+    if lost := f"{tally.notes.lost_records:,} records" if tally.notes.lost_records else tally.notes.lost:
+        yield Caveat(
+            "lost-samples",
+            f"perf lost samples ({lost}) while it recorded {name}, so totals are too low. "
+            "Sample less often (`-F`), or give it a larger buffer (`-m`).",
+        )
+    if tally.unread:
+        yield Caveat(
+            "unread-lines",
+            f"{name} has {_counted(tally.unread, 'line')} that could not be read, so samples or "
+            f"frames may be missing. The first is: {tally.first_unread[:120]}",
+        )
+    if not tally.notes.events and any(not event for event, _ in tally.samples):
+        yield Caveat(
+            "unnamed-event",
+            f"{name} does not name its event. If it has several, they are mixed: "
+            "add `event` to the fields of `perf script -F`.",
+        )
+
+
+def _missing_files(parts: Sequence[Part]) -> Iterator[Caveat]:
+    problems, samples = dict[str, str](), Counter[str]()
+    for part in parts:
+        problems |= part.missing
+        for stacks in part.tally.sums.values() if part.missing else ():
+            for stack, amount in stacks.items():
+                samples[stack.sites[0].module if stack.sites else ""] += round(amount)
+    if problems:
+        paths = sorted(problems, key=lambda path: (-samples[path], path))
+        named = ", ".join(f"{path} ({problems[path]})" for path in paths[:_MOST_NAMED])
+        more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
+        yield Caveat(
+            "missing-file",
+            f"There are no lines for {named}{more}, because the files that were recorded are not here. "
+            "Record again, or bring them with `perf archive`.",
+        )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

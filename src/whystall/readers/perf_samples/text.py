@@ -1,0 +1,128 @@
+"""Cuts the text of `perf script` into samples, whichever columns `-F` chose.
+
+    who              time         period  event    body
+┌─────────────────┐ ┌────────┐    ┌────┐ ┌──────┐ ┌─────────
+Web Content 7 [002] 835.085211:   250000 cycles:u:
+            115a main+0xca (/opt/demo/work)
+"""
+
+import codecs
+import json
+import mmap
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from whystall.readers.inputs import Input
+
+BLOCK_BYTES = 1 << 21
+
+_WHO = r"(?!\t)( *+(?:[^ \n]++ ++){0,16}?)"
+_TIME = r"(\d++\.\d{6,9}+):"
+_EVENT = r"(?!\d+\.\d+:)((?:raw )?[^ \n]+):(?![^ \n])"
+# Where nothing else tells a period from a thread's id or an address, its ten columns do.
+_WIDE_PERIOD = "|".join([*(rf" {{{10 - digits}}}\d{{{digits}}}" for digits in range(1, 10)), r"\d{10,20}"])
+_LAYOUTS = [
+    re.compile(pattern, re.ASCII)
+    for pattern in (
+        rf"\n{_WHO}{_TIME} ++(?:(\d{{1,20}}+) ++)?+{_EVENT}",
+        # Without a time, a message such as "Warning:" looks much like a sample.
+        rf"\n(?!\t|Warning:|Error:)([^\n]{{0,80}}?)()(?:(?<![^ \n])({_WIDE_PERIOD}) )? *+(?<![^ \n]){_EVENT}"
+        r"(?= *(?![^\n])| [ 0-9a-f]{16}(?![^ \n])| \w+=)",
+        rf"\n{_WHO}{_TIME}(?: ({_WIDE_PERIOD})(?![^ \n]))?()",
+        r"\n\n((?:[^\t\n][^\n]{0,80})?)()()()(?=\n?\t)",
+    )
+]
+_FRAME_FOLLOWS = re.compile(
+    r"(?:(?:.*\n)?\t| )[ 0-9a-f]{15}[0-9a-f][ \n]|(?:.*\n)?\s*+[0-9a-f]+ .*\([/\[].*\)"
+)
+_HAS_THREAD = re.compile(r"(^| )-?\d+(/-?\d+)? +(\[\d+\] +)?$")
+_COMMENT = re.compile(r"\n#(?: [^\n]*)?(?![^\n])")
+_HEADER = re.compile(r"^# (event : name = |captured on *:)", re.MULTILINE)
+_OTHER_RECORD = re.compile(r"\n(?!\t)(?:[^\n]{0,120} )?(PERF_RECORD_[^\n]*)")
+
+
+class Batch(NamedTuple):
+    """Samples as parallel columns. A field that the text lacks is empty or None."""
+
+    who: list[str]
+    time: list[str]
+    period: list[str | None]
+    event: list[str]
+    body: list[str]
+    """All that follows, up to the next sample."""
+
+
+class Block(NamedTuple):
+    samples: Batch
+    comments: list[str]
+    records: list[str]
+    """What is no sample, from the word PERF_RECORD on."""
+    before: str = ""
+    """The text before the first sample of all."""
+
+
+def recognizes(file: Input) -> bool:
+    head = "\n\n" + next(decode(blocks_of(file)))
+    is_header_alone = _HEADER.search(head) and not _COMMENT.sub("", head).strip()
+    return bool(is_header_alone or _layout(_OTHER_RECORD.sub("", _COMMENT.sub("", head))))
+
+
+def blocks_of(file: Input) -> Iterator[bytes]:
+    for start in range(0, len(file.data), BLOCK_BYTES):
+        yield file.data[start : start + BLOCK_BYTES]
+        if isinstance(file.data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            # The pages that were read would count as our memory.
+            file.data.madvise(mmap.MADV_DONTNEED)
+
+
+def decode(blocks: Iterable[bytes]) -> Iterator[str]:
+    decoder = None
+    for block in blocks:
+        decoder = decoder or codecs.getincrementaldecoder(json.detect_encoding(block))("replace")
+        yield decoder.decode(block).replace("\r", "")
+
+
+def split(texts: Iterable[str]) -> Iterator[Block]:
+    layout, held = None, list[str]()
+    for text in _whole_lines(texts):
+        comments = _COMMENT.findall(text)
+        text = _COMMENT.sub("", text) if comments else text
+        records = _OTHER_RECORD.findall(text) if "PERF_RECORD_" in text else []
+        text = _OTHER_RECORD.sub("", text) if records else text
+        layout = layout or _layout(text)
+        before, *fields = layout.split(text) if layout else [text]
+        if held:
+            held[-1], before = held[-1] + before, ""
+        # The last sample may go on in the next text.
+        fields = held + fields
+        fields, held = fields[:-5], fields[-5:]
+        yield Block(_columns(fields), comments, records, before)
+    yield Block(_columns(held), [], [])
+
+
+def _columns(fields: list[str]) -> Batch:
+    return Batch(fields[::5], fields[1::5], list(fields[2::5]), fields[3::5], fields[4::5])
+
+
+def _whole_lines(texts: Iterable[str]) -> Iterator[str]:
+    """Each starts with the line ends before it, and ends with a stack if there are any."""
+    rest = "\n\n"
+    for text in texts:
+        text = rest + text
+        end = len(text[: max(text.rfind("\n\n"), 0)].rstrip("\n"))
+        end = end or len(text[: text.rfind("\n")].rstrip("\n"))
+        rest = text[end:]
+        yield text[:end]
+    yield rest
+
+
+def _layout(text: str) -> re.Pattern[str] | None:
+    """The first that finds what can hardly be anything but a sample."""
+    for layout in _LAYOUTS:
+        for found in layout.finditer(text):
+            after = text[found.end() : found.end() + 4096] + "\n"
+            is_complete = found[2] and found[4] and _HAS_THREAD.search(found[1])
+            if is_complete or _FRAME_FOLLOWS.match(after):
+                return layout
+    return None

@@ -1,0 +1,74 @@
+"""What a program or a shared library says about itself."""
+
+import struct
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import NoteSection
+
+_GET_GENERATION = 0x80087601  # Linux's FS_IOC_GETVERSION
+
+
+class Segment(NamedTuple):
+    offset: int
+    size: int
+    address: int
+
+
+class Binary(NamedTuple):
+    path: Path
+    build_id: str
+    """In hexadecimal. Empty if it has none."""
+    segments: tuple[Segment, ...]
+
+    def address(self, offset: int) -> int | None:
+        """The address that debug information uses for a byte of the file. None if it is not loaded."""
+        return next(
+            (s.address + offset - s.offset for s in self.segments if 0 <= offset - s.offset < s.size), None
+        )
+
+    def has_build_id(self, build_id: str) -> bool:
+        # Older versions of perf pad a short id.
+        return self.build_id.ljust(40, "0") == build_id.ljust(40, "0")
+
+    def has_inode(self, inode: int, generation: int) -> bool:
+        """A rebuilt file often gets the inode of the old one, but with another generation."""
+        # An overlay file system keeps the number of its layer in the upper bits.
+        if (self.path.stat().st_ino ^ inode) & 0xFFFFFFFF:
+            return False
+        return not generation or _generation(self.path) in (None, generation)
+
+
+def open_binary(path: Path) -> Binary | None:
+    """None unless it is an ELF file that can be read."""
+    with suppress(OSError, ValueError, OverflowError, ELFError):
+        # Opening a pipe or a device could block.
+        if path.is_file():
+            with path.open("rb") as file:
+                elf = ELFFile(file)
+                loaded = elf.iter_segments("PT_LOAD")
+                segments = tuple(Segment(s["p_offset"], s["p_filesz"], s["p_vaddr"]) for s in loaded)
+                return Binary(path, _build_id(elf), segments)
+    return None
+
+
+def _build_id(elf: ELFFile) -> str:
+    sections = (section for section in elf.iter_sections("SHT_NOTE") if isinstance(section, NoteSection))
+    notes = (note for section in sections for note in section.iter_notes())
+    return next(
+        (str(n["n_desc"]) for n in notes if (n["n_name"], n["n_type"]) == ("GNU", "NT_GNU_BUILD_ID")), ""
+    )
+
+
+def _generation(path: Path) -> int | None:
+    if sys.platform == "linux":
+        import fcntl
+
+        # Not every file system has generations.
+        with suppress(OSError), path.open("rb") as file:
+            return int(struct.unpack_from("I", fcntl.ioctl(file, _GET_GENERATION, bytes(8)))[0])
+    return None
