@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 UNKNOWN = "[unknown]"
 _INLINED = " (inlined)"
-_CACHED = 1 << 13
+_CACHED_BODIES, _CACHED_LINES = 1 << 13, 1 << 16
 
 _FRAME = re.compile(r"\s*(?P<address>[0-9a-f]{1,16})(?P<rest> .*)?")
 _MODULE = re.compile(r"(?P<symbol>.*) \((?P<module>\.{0,2}/.*?|[^ ()]+?)(?:\+0x[0-9a-f]+)?\)")
@@ -52,10 +52,10 @@ def is_part_of_a_sample(line: str) -> bool:
 
 class BodyParser:
     def __init__(self) -> None:
-        self._site = lru_cache(maxsize=None)(_site)
+        self._site = lru_cache(maxsize=_CACHED_LINES)(_site)
         self._sites: dict[Site, Site] = {}
         self._stacks: dict[Stack, Stack] = {}
-        self.parse = lru_cache(maxsize=_CACHED)(self._parse)
+        self.parse = lru_cache(maxsize=_CACHED_BODIES)(self._parse)
 
     def _parse(self, body: str) -> Body:
         # Where the header is an empty line, the chain starts at once.

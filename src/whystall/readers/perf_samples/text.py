@@ -7,6 +7,7 @@ Web Content 7 [002] 835.085211:   250000 cycles:u:
 """
 
 import codecs
+import io
 import json
 import mmap
 import re
@@ -18,23 +19,23 @@ from whystall.readers.inputs import Input
 BLOCK_BYTES = 1 << 21
 
 _WHO = r"(?!\t)( *+(?:[^ \n]++ ++){0,16}?)"
-_TIME = r"(\d++\.\d{6,9}+):"
+_TIME = r"(\d{1,12}+\.\d{6,9}+):"
 _EVENT = r"(?!\d+\.\d+:)((?:raw )?[^ \n]+):(?![^ \n])"
 # Where nothing else tells a period from a thread's id or an address, its ten columns do.
 _WIDE_PERIOD = "|".join([*(rf" {{{10 - digits}}}\d{{{digits}}}" for digits in range(1, 10)), r"\d{10,20}"])
 _LAYOUTS = [
     re.compile(pattern, re.ASCII)
     for pattern in (
+        # With a time and an event, as by default. Then without the one, the other, and both.
         rf"\n{_WHO}{_TIME} ++(?:(\d{{1,20}}+) ++)?+{_EVENT}",
-        # Without a time, a message such as "Warning:" looks much like a sample.
         rf"\n(?!\t|Warning:|Error:)([^\n]{{0,80}}?)()(?:(?<![^ \n])({_WIDE_PERIOD}) )? *+(?<![^ \n]){_EVENT}"
-        r"(?= *(?![^\n])| [ 0-9a-f]{16}(?![^ \n])| \w+=)",
+        r"(?= *(?![^\n])| {1,2}[ 0-9a-f]{15}[0-9a-f](?![^ \n])| \w+=)",
         rf"\n{_WHO}{_TIME}(?: ({_WIDE_PERIOD})(?![^ \n]))?()",
-        r"\n\n((?:[^\t\n][^\n]{0,80})?)()()()(?=\n?\t)",
+        rf"\n\n(?=[^\t\n].*\n\t|\n?\t)([^\t\n]{{0,80}}?)()(?:(?<![^ \n])({_WIDE_PERIOD}))?() *+(?=\n?\t)",
     )
 ]
 _FRAME_FOLLOWS = re.compile(
-    r"(?:(?:.*\n)?\t| )[ 0-9a-f]{15}[0-9a-f][ \n]|(?:.*\n)?\s*+[0-9a-f]+ .*\([/\[].*\)"
+    r"(?:(?:.*\n)?\t| {1,2})[ 0-9a-f]{15}[0-9a-f][ \n]|(?:.*\n)?\s*+[0-9a-f]+ .*\([/\[].*\)"
 )
 _HAS_THREAD = re.compile(r"(^| )-?\d+(/-?\d+)? +(\[\d+\] +)?$")
 _COMMENT = re.compile(r"\n#(?: [^\n]*)?(?![^\n])")
@@ -63,7 +64,7 @@ class Block(NamedTuple):
 
 
 def recognizes(file: Input) -> bool:
-    head = "\n\n" + next(decode(blocks_of(file)))
+    head = "\n\n" + next(decode(blocks_of(file)), "")
     is_header_alone = _HEADER.search(head) and not _COMMENT.sub("", head).strip()
     return bool(is_header_alone or _layout(_OTHER_RECORD.sub("", _COMMENT.sub("", head))))
 
@@ -79,8 +80,10 @@ def blocks_of(file: Input) -> Iterator[bytes]:
 def decode(blocks: Iterable[bytes]) -> Iterator[str]:
     decoder = None
     for block in blocks:
-        decoder = decoder or codecs.getincrementaldecoder(json.detect_encoding(block))("replace")
-        yield decoder.decode(block).replace("\r", "")
+        decoder = decoder or io.IncrementalNewlineDecoder(
+            codecs.getincrementaldecoder(json.detect_encoding(block))("replace"), translate=True
+        )
+        yield decoder.decode(block)
 
 
 def split(texts: Iterable[str]) -> Iterator[Block]:
