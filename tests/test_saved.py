@@ -33,7 +33,23 @@ PAGES = [
     as_csv(raw_rows([stalled_kernel("scale"), stalled_kernel("other", 30, barrier=4)])),
     as_csv(source_rows("scale", {"scale.cu": {3: {0x10: [70]}, 4: {0x20: [30]}}})),
 ]
+STAT = "".join(
+    f"{second}.0,{count},,{event},1000,100.00,,\n"
+    for second, counts in {1: (100, 10, 10, 30, 50), 2: (200, 120, 20, 20, 40)}.items()
+    for count, event in zip(
+        (count * 10**7 for count in counts),
+        ["slots", "topdown-retiring", "topdown-bad-spec", "topdown-fe-bound", "topdown-be-bound"],
+        strict=True,
+    )
+)
+SCRIPT = "".join(
+    f"app {thread} 1.{n}00000: {n}000 cycles:\n\t 4011{n}0 {leaf}+0x4 (/bin/app)\n"
+    "\t 401000 main+0x8 (/bin/app)\n\n"
+    for n, (thread, leaf) in enumerate([(7, "f"), (8, "g"), (7, "g")], 1)
+)
 INPUTS = {
+    "perf stat": lambda save, _: [save(STAT)],
+    "perf script": lambda save, _: [save(SCRIPT)],
     "report": lambda save, _: [
         save([waiting("straight", "straight use", "FMUL"), waiting("carried", "carried use", "FFMA")])
     ],

@@ -23,6 +23,14 @@ RUNS = [
     "hpc/v4/ping-pong",
     "hpc/xml/cpi",
     "hpc/xml/flash-stats",
+    "cpu/stat/adl-hybrid-topdownl1.txt",
+    "cpu/stat/clx-smt-duplicate-events.txt",
+    "cpu/stat/icl-three-runs.txt",
+    "cpu/stat/rkl-topdown-interval-table.txt",
+    "cpu/stat-layouts/repeat.csv",
+    "cpu/script/threads-dwarf-inline-srcline.txt",
+    "cpu/script/threads-sample-group.txt",
+    "cpu/perfdata/perf.data.hybrid_topology",
 ]
 
 

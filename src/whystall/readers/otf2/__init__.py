@@ -1,0 +1,59 @@
+"""OTF2 traces, as Score-P writes them.
+
+The makers' C library reads them. It prints its errors, and crashes on some damaged traces, so it runs in a
+process of its own: `worker` replays each location's events and hands back a saved profile.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from whystall.profile import Profile
+from whystall.readers.inputs import Input
+
+FORMATS = "OTF2 traces"
+COMPANIONS: tuple[str, ...] = (".otf2", ".def")
+
+_MAGIC, _MAGIC_AT = b"OTF2\0", slice(2, 7)
+
+
+def recognizes(file: Input) -> bool:
+    return bool(_anchors_in(file.path)) if file.is_folder and file.path else file.data[_MAGIC_AT] == _MAGIC
+
+
+def read(files: Sequence[Input]) -> Profile:
+    """A trace is given by its anchor file, or by the folder that holds it."""
+    from whystall.readers.otf2.isolation import read_in_worker
+
+    file, anchor = files[0], _anchor(files[0])
+    for other in files[1:]:
+        if not _anchor(other).samefile(anchor):
+            raise other.error(f"it is another trace than {file.name}, and they cannot be read as one run")
+    return read_in_worker(anchor, file.name)
+
+
+def _anchor(file: Input) -> Path:
+    if file.is_folder and file.path:
+        first, *others = anchors = _anchors_in(file.path)
+        if others:
+            raise file.error(f"it holds several traces. Name one: {', '.join(path.name for path in anchors)}")
+        return first
+    # The library finds the other files by the anchor's name.
+    if not file.path or file.path.suffix != ".otf2":
+        raise file.error("it is a trace's anchor file, which must be NAME.otf2, beside NAME.def and NAME/")
+    return file.path
+
+
+def _anchors_in(folder: Path) -> list[Path]:
+    return sorted(filter(_is_anchor, folder.glob("*.otf2")))
+
+
+def _is_anchor(path: Path) -> bool:
+    try:
+        return path.is_file() and _head(path)[_MAGIC_AT] == _MAGIC
+    except OSError:
+        return False
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_MAGIC_AT.stop)

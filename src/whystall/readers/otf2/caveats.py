@@ -1,0 +1,84 @@
+"""What the user should know about how a trace was read."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from whystall.profile import Caveat
+from whystall.profile.events import RECORDED_WEIGHT
+from whystall.readers.otf2.archive import Archive
+from whystall.readers.otf2.replay import Trace
+from whystall.readers.otf2.topdown import MEANINGS
+
+_MOST_NAMED = 4
+_LEAST_DIVIDED_SHARE = 0.05
+
+
+def of_files(archive: Archive, faults: Collection[str]) -> Iterator[Caveat]:
+    locations = archive.definitions.locations
+    if faults:
+        yield Caveat(
+            "missing-file", f"Left out: {len(faults)} of {len(locations)} locations, as {listed(faults)}."
+        )
+    if short := [str(n) for n, count in archive.event_counts.items() if count < locations[n].events]:
+        yield Caveat("damaged-trace", f"These locations have fewer events than declared: {listed(short)}.")
+
+
+def of_events(trace: Trace) -> Iterator[Caveat]:
+    if trace.unbalanced:
+        yield Caveat(
+            "damaged-trace",
+            f"Enters and leaves without a partner: {trace.unbalanced:,}. A region that is never left "
+            "ends with its caller, or with its location's last event.",
+        )
+    if trace.out_of_order:
+        yield Caveat(
+            "damaged-trace", f"Events that go back in time: {trace.out_of_order:,}. They take no time here."
+        )
+    if trace.flush_ticks:
+        seconds = trace.flush_ticks / trace.definitions.clock.ticks_a_second
+        yield Caveat(
+            "buffer-flush",
+            f"The regions' times include {seconds:.3g} s of writing the trace. Raise SCOREP_TOTAL_MEMORY.",
+        )
+    if trace.stack_samples:
+        yield Caveat(
+            "sampled",
+            "Call stacks were sampled. Each gets the time until the next event, and a sample is no visit.",
+        )
+
+
+def of_metrics(trace: Trace) -> Iterator[Caveat]:
+    counters = [counter for counter in trace.counters.values() if counter.spelling not in MEANINGS]
+    totals, plugin = trace.ledger.totals, trace.plugin
+    if levels := [counter.name for counter in counters if not counter.reading]:
+        yield Caveat("not-counted", f"Left out, as levels or rates that do not add up: {listed(levels)}.")
+    if unplaced := [counter.name for counter in counters if counter.reading and counter.name not in totals]:
+        yield Caveat("not-counted", f"Left out, as no single thread has their counts: {listed(unplaced)}.")
+    if impossible := [counter.name for counter in counters if counter.is_impossible]:
+        yield Caveat("impossible-values", f"Left out, as they fall or overflow: {listed(impossible)}.")
+    if plugin.unweighted:
+        yield Caveat(
+            "not-counted",
+            f"Left out: {plugin.unweighted:,} of {plugin.samples:,} top-down samples, without slots.",
+        )
+    yield from plugin.shares.caveats()
+    shown = {RECORDED_WEIGHT: "top-down slots"} | {c.name: c.name for c in counters if not c.is_impossible}
+    divided = {
+        shown[name]: part / totals[name]
+        for name, part in trace.ledger.divided.items()
+        if part and name in shown
+    }
+    if estimated := [
+        f"{share:.0%} of {name}" for name, share in divided.items() if share >= _LEAST_DIVIDED_SHARE
+    ]:
+        yield Caveat(
+            "sampled",
+            f"Samples that span several regions are divided among them by time: {listed(estimated)}. "
+            "Totals are exact, but short regions resemble their neighbours.",
+        )
+
+
+def listed(items: Iterable[str]) -> str:
+    shown = list(dict.fromkeys(items))
+    if len(shown) > _MOST_NAMED:
+        shown[_MOST_NAMED - 1 :] = [f"and {len(shown) - _MOST_NAMED + 1:,} more"]
+    return ", ".join(shown)
