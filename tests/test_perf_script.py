@@ -265,6 +265,7 @@ def test_few_samples(top):
         (header("cycles"), "holds no samples"),
         (sample("f", 5) + sample("f", 0), "have a period and others do not"),
         (header("cycles", "faults") + TWO.replace("cycles: ", ""), "Add `event`"),
+        ("Cluster nodes:    0   1   2   3   4   5\n", "not recognised"),
         ("Warning:\nstep 1 loss: 0.5\n12.000000: done\n", "not recognised"),
     ],
 )

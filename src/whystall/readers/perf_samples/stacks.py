@@ -73,11 +73,13 @@ class BodyParser:
         """The frames, the lines among them that were not understood, and the lines after them."""
         sites, unread, others = [leaf] if leaf else [], list[str](), list[str]()
         for line in lines:
-            if sites and (place := _SOURCE_LINE.fullmatch(line.rstrip().removesuffix(_INLINED))):
+            may_be_place = sites and line[0] == " "
+            if may_be_place and (place := _SOURCE_LINE.fullmatch(line.rstrip().removesuffix(_INLINED))):
                 sites[-1] = _placed(sites[-1], place, inlined=line.rstrip().endswith(_INLINED))
             elif not leaf and (site := self._site(line)):
                 sites.append(site)
-                unread, others = unread + others, []
+                if others:
+                    unread, others = unread + others, []
             elif line.startswith("\t") and not leaf:
                 # It keeps its place, so that its cost does not go to its caller.
                 sites.append(Site(0))

@@ -17,26 +17,27 @@ from typing import NamedTuple
 from whystall.readers.inputs import Input
 
 BLOCK_BYTES = 1 << 21
+# Every other format waits for this look. The header of a large machine is long, but quick to pass over.
+_HEAD_BYTES, _SEARCHED_CHARACTERS = 1 << 19, 1 << 16
 
 _WHO = r"(?!\t)( *+(?:[^ \n]++ ++){0,16}?)"
 _TIME = r"(\d{1,12}+\.\d{6,9}+):"
 _EVENT = r"(?!\d+\.\d+:)((?:raw )?[^ \n]+):(?![^ \n])"
 # Where nothing else tells a period from a thread's id or an address, its ten columns do.
 _WIDE_PERIOD = "|".join([*(rf" {{{10 - digits}}}\d{{{digits}}}" for digits in range(1, 10)), r"\d{10,20}"])
+_ADDRESS = rf"(?:{'|'.join(f' {{{16 - digits}}}[0-9a-f]{{{digits}}}' for digits in range(1, 17))})(?![^ \n])"
 _LAYOUTS = [
     re.compile(pattern, re.ASCII)
     for pattern in (
         # With a time and an event, as by default. Then without the one, the other, and both.
         rf"\n{_WHO}{_TIME} ++(?:(\d{{1,20}}+) ++)?+{_EVENT}",
         rf"\n(?!\t|Warning:|Error:)([^\n]{{0,80}}?)()(?:(?<![^ \n])({_WIDE_PERIOD}) )? *+(?<![^ \n]){_EVENT}"
-        r"(?= *(?![^\n])| {1,2}[ 0-9a-f]{15}[0-9a-f](?![^ \n])| \w+=)",
+        rf"(?= *(?![^\n])| {{1,2}}{_ADDRESS}| \w+=)",
         rf"\n{_WHO}{_TIME}(?: ({_WIDE_PERIOD})(?![^ \n]))?()",
         rf"\n\n(?=[^\t\n].*\n\t|\n?\t)([^\t\n]{{0,80}}?)()(?:(?<![^ \n])({_WIDE_PERIOD}))?() *+(?=\n?\t)",
     )
 ]
-_FRAME_FOLLOWS = re.compile(
-    r"(?:(?:.*\n)?\t| {1,2})[ 0-9a-f]{15}[0-9a-f][ \n]|(?:.*\n)?\s*+[0-9a-f]+ .*\([/\[].*\)"
-)
+_FRAME_FOLLOWS = re.compile(rf"(?:(?:.*\n)?\t| {{1,2}}){_ADDRESS}|(?:.*\n)?\s*+[0-9a-f]+ .*\([/\[].*\)")
 _HAS_THREAD = re.compile(r"(^| )-?\d+(/-?\d+)? +(\[\d+\] +)?$")
 _COMMENT = re.compile(r"\n#(?: [^\n]*)?(?![^\n])")
 _HEADER = re.compile(r"^# (event : name = |captured on *:)", re.MULTILINE)
@@ -64,9 +65,10 @@ class Block(NamedTuple):
 
 
 def recognizes(file: Input) -> bool:
-    head = "\n\n" + next(decode(blocks_of(file)), "")
-    is_header_alone = _HEADER.search(head) and not _COMMENT.sub("", head).strip()
-    return bool(is_header_alone or _layout(_OTHER_RECORD.sub("", _COMMENT.sub("", head))))
+    head = "\n\n" + next(decode([file.data[:_HEAD_BYTES]]))
+    rest = _COMMENT.sub("", head)
+    rest = _OTHER_RECORD.sub("", rest) if "PERF_RECORD_" in rest else rest
+    return bool(_layout(rest[:_SEARCHED_CHARACTERS]) if rest.strip() else _HEADER.search(head))
 
 
 def blocks_of(file: Input) -> Iterator[bytes]:
