@@ -35,7 +35,7 @@ def parse(pairs: list[tuple[str, str]], columns: Header | None) -> Row | None:
         time=None if math.isnan(time) else time,
         place=f"CPU{fields['cpu']}" if "cpu" in fields else place,
         cgroup=fields.get("cgroup", ""),
-        running=fields.get("pcnt-running", ""),
+        running=fields.get("pcnt-running", "").replace(",", "."),
         error=fields.get("variance", ""),
         printed=printed(fields.get("metric-value", ""), fields.get("metric-unit", "")),
     )

@@ -7,6 +7,12 @@ _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _QUOTE_MARKS = re.compile(r"^ ?(?:> ?)+", re.MULTILINE)
 _ODD_BLANK = re.compile("[\u00a0\u2009\u202f\ufeff]")
 _WRAPPED = re.compile(r" ?(?:tma_\w+|retiring|bad_speculation\w*|(?:front|back)end_bound\w*)(?:\s+\(.*)?\s*")
+_WRAPPED_TO_RUNNING = re.compile(r" ?[A-Za-z][A-Za-z_/ -]*\([^A-Za-z]*%\s*\)\s*")
+# Mail wraps the wide lines of a table. A row of its own would begin with a time or a place.
+_HEADER_END = re.compile(r"(?:%|retiring|speculation|bound|frontend|backend|bad|tma_\w+)\s*$")
+_MORE_HEADER = re.compile(r"(?:[\s%_]|retiring|bad|speculation|frontend|backend|bound|tma_\w++)++")
+_MORE_NUMBERS = re.compile(r"(?:\s*+-?\d+[.,]\d\d?%?(?!\S))++\s*")
+_TABLE_ROW = re.compile(r"[^#]*\s-?\d+[.,]\d\d?%?\s*")
 _AFTER_OUTPUT = re.compile(r"(?<=\S) {2,}(?=\d{1,6}\.\d{9}[ ,;]+[^ s])")
 _LONGEST = 20_000
 """A longer line is not perf's."""
@@ -27,8 +33,16 @@ def lines_of(text: str) -> Iterator[tuple[int, str]]:
 
 def _goes_on(held: str, line: str) -> bool:
     is_open_object = held.lstrip(" \t[").startswith("{ ") and "}" not in held and len(held) < _LONGEST
+    if not line.strip():
+        return False
     if held.strip(" \t[") == "{" or is_open_object:
         return line.lstrip().startswith(('"', "}"))
+    if _HEADER_END.search(held[-80:]) and _MORE_HEADER.fullmatch(line) and not re.search(r"\d[.,]", held):
+        return True
+    if _MORE_NUMBERS.fullmatch(line) and _TABLE_ROW.fullmatch(held):
+        return True
+    if "#" in held and not held.rstrip().endswith(")") and _WRAPPED_TO_RUNNING.fullmatch(line):
+        return True
     return held.rstrip().endswith(("%", "slots")) and "#" in held and bool(_WRAPPED.fullmatch(line))
 
 

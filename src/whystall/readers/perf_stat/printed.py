@@ -23,6 +23,11 @@ _WEIGHTS = {
 }
 _LARGEST_FRACTION = 3
 """Old metrics are fractions with no unit. Multiplexing takes them above 1, but not this far."""
+_CUT = Caveat(
+    "whole-percentages",
+    "In a locale with decimal commas, perf stat -x drops the decimals of its percentages, so each printed "
+    "share may be up to one point too low. Record with LC_ALL=C.",
+)
 
 
 class _Part(NamedTuple):
@@ -34,21 +39,37 @@ class _Part(NamedTuple):
 
 def add_printed_shares(tallies: Sequence[Tally], recorded: RecordedShares) -> list[Caveat]:
     """Adds series to the parts of one run. All parts take the same kind of weight, so that they add up."""
-    caveats = []
+    caveats = [_CUT] if any(map(_has_lost_decimals, tallies)) else []
     for pmu in dict.fromkeys(share.pmu for tally in tallies for share in tally.shares):
         parts = [_Part(tally, _best_answers(tally, pmu)) for tally in tallies]
         causes = list(dict.fromkeys(c for part in parts for shares in part.shares.values() for c in shares))
         unit, weights = _weights(parts, pmu)
         for part, weight in zip(parts, weights, strict=True):
             part.tally.series += _weighed(part, weight, causes, Series(Event("", pmu), unit), recorded)
-        tracks = sum(len({cell[:2] for cell in part.shares}) for part in parts)
-        if unit not in _WEIGHTS and tracks > 1:
+        if unit not in _WEIGHTS and _has_several_tracks(parts):
             message = (
                 "The input has percentages and no counts, so in the total an idle CPU or thread weighs as "
                 "much as a busy one. Go by the tracks, or record with `perf stat -M TopdownL1`."
             )
             caveats.append(Caveat("equal-weights", message))
     return caveats
+
+
+def _has_lost_decimals(tally: Tally) -> bool:
+    has_commas = tally.run.layout == "separated" and any("," in row.running for row in tally.run.rows)
+    has_decimals = any(share.printed.value % 1 > 0 for share in tally.shares)
+    return has_commas and bool(tally.shares) and not has_decimals
+
+
+def _has_several_tracks(parts: Sequence[_Part]) -> bool:
+    """For the same cause: toplev has some for a core, and others for its threads."""
+    found = {
+        (cause, index, cell.place, cell.cgroup)
+        for index, part in enumerate(parts)
+        for cell, shares in part.shares.items()
+        for cause in shares
+    }
+    return len(found) > len({cause for cause, *_ in found})
 
 
 def _best_answers(tally: Tally, pmu: str) -> dict[Cell, dict[str, Share]]:

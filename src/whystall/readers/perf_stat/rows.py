@@ -16,7 +16,7 @@ CPU = r"CPU\d+"
 CPU_SET = r"S\d+(?:-D\d+)?(?:-C\d+|-CLS\d+|-L\d-ID\d+)?|N\d+"
 """perf follows one of these with the number of CPUs in it."""
 THREAD = r"\S.{0,63}?-\d+"
-SHARE_UNIT = r"%(?: ?(?:of )?slots)?|percent of slots"
+SHARE_UNIT = r"%(?: ?(?:of )?(?:slots|ops))?|percent of slots"
 COMMON_EVENT = (
     r"(?:(?:task|cpu)-clock|(?:cpu[-_])?cycles|instructions|branch(?:es|-misses)|cache-(?:misses|references)"
     r"|page-faults|context-switches|duration_time|slots|topdown[-._]\w|cpu_(?:core|atom)/|cpu_clk_unhalted"

@@ -19,8 +19,15 @@ _ELAPSED = re.compile(
 _START = re.compile(r'"?# (?:started on |\d\.\d\S* on )')
 _INTERVAL_HEADER = re.compile(r"\s*#\s+time\s.*\scounts\s")
 _END_OF_PASTE = re.compile(r"\s*(?:```|~~~|\S*\$ )")
-_LIKE_A_ROW = re.compile(rf"\s*\d+\.\d{{9}}[ ,;]+[\dCS<]|.*\"counter-value\"|\s*\d.*[,;](?i:{COMMON_EVENT})")
+_LIKE_A_ROW = re.compile(
+    r"\s*\d+\.\d{9}[ ,;]+(?:\d|CPU\d|S\d|<not)|\s*S\d+-[CD]\S*\s+\d|.*\"counter-value\""
+    rf"|\s*(?:\d|<not|CPU\d|S\d).*[,;](?i:{COMMON_EVENT})"
+)
 _LIKE_A_REPORTS_ROW = re.compile(r"\s*(?:(?:CPU|S)\d\S*\s+)?-?\d(?!.*(?:seconds (?:user|sys)|\) #+$))")
+_UNREAD = (
+    "it is damaged, or its numbers do not line up with the header. "
+    "If it is a table, record with `perf stat -M TopdownL1` and without --metric-only"
+)
 
 
 def find_runs(file: Input) -> tuple[list[Run], list[Caveat]]:
@@ -98,7 +105,7 @@ class _Finder:
         is_in_report = self._run.name is not None
         if row and row.is_doubtful and layout == "table":
             self._unread.append(number)
-        elif row and (not row.is_doubtful or row.time is not None or not self._is_interrupted):
+        elif row and self._believes(layout, row):
             row.line = number
             self._add(layout, row)
         elif layout and not row:
@@ -110,10 +117,18 @@ class _Finder:
             elif _LIKE_A_ROW.match(line) or (is_in_report and _LIKE_A_REPORTS_ROW.match(line)):
                 self._unread.append(number)
 
+    def _believes(self, layout: str, row: Row) -> bool:
+        """A program's `12 widgets` looks like a row, so such a line counts only among its like."""
+        if row.time is not None or row.printed or row.running:
+            return True
+        run = self._run
+        is_among_others = bool(run.rows) and (layout != run.layout or run.last_time is not None)
+        if row.is_doubtful:
+            return not self._is_interrupted and not is_among_others
+        return layout != "text" or not is_among_others or is_common_event(row.event)
+
     def _add(self, layout: str, row: Row) -> None:
-        if row.is_summary and not self._run.rows:
-            row.is_summary = False
-        if row.is_summary:
+        if row.is_summary and self._run.last_time is not None:
             return
         if not self.runs or self._run is not self.runs[-1] or self._starts_another(layout, row):
             self._begin(Run(follows_directly=not self._is_interrupted))
@@ -137,15 +152,11 @@ class _Finder:
             return row.time < last_time
         if layout == "text":
             return run.name is None and self._is_interrupted
+        if layout == "toplev" and self._is_interrupted:
+            return _identity(row) in map(_identity, run.rows)
         # These layouts have no title, so a new run shows only by beginning as the last one did.
         is_again = _identity(row) == _identity(first) and bool(row.event or row.printed)
         return is_again and (self._is_interrupted or not row.event or "-clock" in row.event)
-
-
-_UNREAD = (
-    "it is damaged, or its numbers do not line up with the header. "
-    "If it is a table, record with `perf stat -M TopdownL1` and without --metric-only"
-)
 
 
 def _continues(row: Row) -> bool:
@@ -164,7 +175,9 @@ def _is_perfs(run: Run, has_title: bool) -> bool:
         return False
     if run.name is not None or run.layout != "text" or run.last_time is not None or run.elapsed:
         return True
-    return not has_title and any(row.printed or is_common_event(row.event) for row in run.rows)
+    if any(row.printed for row in run.rows):
+        return not has_title or len(run.rows) > 1
+    return not has_title and any(is_common_event(row.event) for row in run.rows)
 
 
 def _without_summaries(runs: list[Run]) -> list[Run]:

@@ -24,8 +24,8 @@ from whystall.readers.perf_stat.rows import (
 )
 from whystall.readers.perf_stat.text import locate
 
-PLACE = rf"(?:(?P<cpu>{CPU})\t|(?P<cpus>{CPU_SET})\t(?:\d+\t)?|(?P<thread>{THREAD})\t)??"
-_PREFIX = rf"(?:(?P<time>\d+[.,]\d+)\t|(?P<summary>summary)\t)?{PLACE}"
+_PLACE = rf"(?:(?P<cpu>{CPU})\t|(?P<cpus>{CPU_SET})\t(?:\d+\t)?|(?P<thread>{THREAD})\t)??"
+_PREFIX = rf"(?:(?P<time>\d+[.,]\d+)\t|(?P<summary>summary)\t)?{_PLACE}"
 _NUMBER = r"\d[\d.,' \u2019]*(?:[eE]\+?\d+)?"
 _COUNT = rf"(?P<count>{UNCOUNTED}|{_NUMBER}(?:\t\d\d(?:\d{{4}})?)??)"
 # The split fraction of `100,00` is told from a metric's value by the words that follow a value.
@@ -64,6 +64,9 @@ def parse(line: str, separator: str) -> Row | None:
     found = _COUNTED.fullmatch(cells) or (_BARE.fullmatch(cells) if separator != " " else None)
     if found and _is_perfs(found):
         event, cgroup = _event_and_cgroup(found["event"].split("\t"), separator)
+        if re.match(r"[\d.,]+(?![\w.-])", cgroup):
+            # Some cell among the numbers is damaged.
+            return None
         row = Row(event=event, cgroup=cgroup, unit=found["unit"] or "")
         row.count = re.sub(r"(?<=\d)\t", ",", found["count"]).replace("\t", " ")
         row.error = (found["error"] or "").replace("\t", ",")

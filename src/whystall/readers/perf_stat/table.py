@@ -6,23 +6,38 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from whystall.readers.perf_stat import separated, text
-from whystall.readers.perf_stat.rows import PERCENTAGE, SHARE_UNIT, Label, Printed, Row, decimal, label_of
+from whystall.readers.perf_stat.rows import (
+    CPU,
+    CPU_SET,
+    PERCENTAGE,
+    SHARE_UNIT,
+    THREAD,
+    Label,
+    Printed,
+    Row,
+    decimal,
+    label_of,
+)
 
 _CAUSE = re.compile(r"retiring|bound|speculation|tma_", re.IGNORECASE)
-_PREFIX_NAME = r"(?:time|cpus?|CPU|core|socket|die|node|cache|cluster|ctrs|comm-pid|cgroup)\b"
-_TEXT_PREFIX = re.compile(rf"[#\s]*(?:{_PREFIX_NAME}(?! bound)\s*)*")
+_PREFIX_NAME = r"(?i:time|cpus?|core|socket|die|node|cache|cluster|ctrs|comm-pid|cgroup)\b"
+_TEXT_PREFIX = re.compile(rf"[#\s]*(?:{_PREFIX_NAME}(?! [Bb]ound)\s*)*")
 _KNOWN_COLUMN = re.compile(
     rf"((?:{SHARE_UNIT}|percent of \w+)\s+[\w:.]+(?: \[\w+\])?"
     r"|(?i:bad speculation|\b\w+ (?:bound|operations)|branch mispredict|machine clears|fetch \w+)"
-    r"|(?<!\S)\S+ of all (?:branches|\S+ (?:cache )?\w+)|(?<!\S)[A-Za-z/]+  (?!tma_)[A-Za-z]\w*_\w+(?<![Bb]ound)"
+    r"|(?<!\S)\S+ of all (?:branches|\S+ (?:cache )?\w+)"
+    r"|(?<!\S)[A-Za-z/]+  (?!tma_)[A-Za-z]\w*_\w+(?<![Bb]ound)"
     r"|\b\w+_\w+)"
 )
-_TEXT_ROW = re.compile(rf"{text.PREFIX}(?P<values>(?:(?:-?\d+[.,]\d+|-?nan|-?inf)%?(?:\s+|$))+)")
+_CGROUP = r"(?:(?P<cgroup>(?!(?i:nan|inf|n/a|summary)|S\d|CPU\d)[A-Za-z/][\w./@:\\-]*)(?: +|\t))?"
+_TEXT_ROW = re.compile(
+    rf"{text.PREFIX}{_CGROUP}(?P<values>(?:(?:-?\d+[.,]\d+|-?nan|-?inf)%?(?:\s+|$))++)(?:<.*)?"
+)
 _VALUES = rf"(?P<values>(?:(?:{PERCENTAGE}%?)?(?:\t|$))++)"
-_CELL_PLACE = separated.PLACE.replace(r"(?:\d+\t)?", r"\d+\t")
+_CELL_PLACE = rf"(?:(?P<cpu>{CPU})\t|(?P<cpus>{CPU_SET})\t\d+\t|(?P<thread>(?=\D){THREAD})\t)?+"
 _CELL_ROW = {
-    False: re.compile(rf"(?:(?P<time>{text.TIME})\t)?{_CELL_PLACE}{_VALUES}"),
-    True: re.compile(rf"(?:(?P<time>\d+[.,]\d+)\t){_CELL_PLACE}{_VALUES}"),
+    False: re.compile(rf"(?:(?P<time>{text.TIME})\t)?{_CELL_PLACE}{_CGROUP}{_VALUES}"),
+    True: re.compile(rf"(?:(?P<time>\d+[.,]\d+)\t){_CELL_PLACE}{_CGROUP}{_VALUES}"),
 }
 _ONLY_ON = {
     "cpu_core": {"memory_bound"},
@@ -88,7 +103,7 @@ def header(line: str) -> Header | None:
         prefix = re.match(rf"(?:{_PREFIX_NAME}[,\t])*", cells)
         assert prefix
         if found := Header.of(separator, cells[prefix.end() :].rstrip("\t").split("\t")):
-            found.has_time = cells.startswith("time")
+            found.has_time = cells.lower().startswith("time")
         return found
     prefix = _TEXT_PREFIX.match(line)
     assert prefix
@@ -119,7 +134,9 @@ def parse(line: str, columns: Header) -> Row | None:
             return Row(is_summary=True) if re.search(r"\bsummary\t", joined) else None
         row = text.locate(Row(), found)
         shares = columns.in_order(found["values"].split("\t"), row.place)
-    row.printed, row.is_doubtful = shares or [], shares is None
+    if found["cgroup"] and shares is None and not (row.place or row.time):
+        return None
+    row.cgroup, row.printed, row.is_doubtful = found["cgroup"] or "", shares or [], shares is None
     return row
 
 

@@ -124,6 +124,10 @@ def _pmus(groups: list[list[Row]]) -> list[str]:
     Some versions of perf name no PMU for the event that leads a metric, but do for those that follow it.
     """
     named = [_parse_event(rows[0].event).pmu if rows[0].event else rows[0].heading or "" for rows in groups]
+    for index, rows in enumerate(groups[1:], 1):
+        # With -A, a heading stands only above the first CPU's percentages.
+        if not rows[0].event and rows[0].heading is None:
+            named[index] = named[index - 1]
     kinds = set(named) - {""}
     following = next((pmu for pmu in reversed(named) if pmu), "")
     for index in reversed(range(len(groups))):

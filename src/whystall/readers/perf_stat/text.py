@@ -34,14 +34,15 @@ _COUNTED = re.compile(
 _HEADING = re.compile(rf"{PREFIX}(?P<group>[A-Z][A-Za-z]+\d?)?(?:\s*\((?P<pmu>\w+)\))?\s*")
 _ERROR = re.compile(r"\(\s*\+-\s*([\d.,]+)%\s*\)")
 _RUNNING = re.compile(r"(?:[(\[]|\(scaled from)\s*([\d.,]+)%[)\]]")
-_METRIC = re.compile(rf"\s*({PERCENTAGE}%?)\s*(.*?)\s*")
+# People mark a line with `<==`.
+_METRIC = re.compile(rf"\s*({PERCENTAGE}%?)\s*([^<]*?)\s*(?:<.*)?")
 
 
 def parse(line: str) -> Row | None:
     error, running = _ERROR.search(line), _RUNNING.search(line)
     end = min((found.start() for found in (error, running) if found), default=len(line))
-    # A thread's name may have this sign too, but no blanks around it.
-    front, *comments = re.split(r"(?<!\S)#|#(?=\s)", line[:end])
+    # A thread's name may have this sign too, as in `Worker #2`.
+    front, *comments = re.split(r"#(?!\S)", line[:end])
     metrics = [found for comment in comments if (found := _METRIC.fullmatch(comment))]
     if found := _COUNTED.fullmatch(front):
         row = Row(

@@ -15,7 +15,7 @@ _FRONT = (
 )
 _NODE = r"(?P<node>(?:Frontend_Bound|Backend_Bound|Bad_Speculation|Retiring)[\w.]*)"
 _TEXT = re.compile(
-    rf"{_FRONT}(?:FE|BE|BAD|RET)[\w/]*\s+{_NODE}:?\s+"
+    rf"{_FRONT}(?:(?:FE|BE|BAD|RET)[\w/]*\s+)?{_NODE}:?\s+"
     rf"(?:%[ \w]*?\s(?P<value>{_NUMBER})|(?P<old_value>{_NUMBER})\s*(?:\+-\s*{_NUMBER}\s*)?%)"
     r"(?:.*?\[\s*(?P<running>[\d.,]+)%\])?"
 )
