@@ -330,6 +330,12 @@ def test_a_gap_in_a_table_shifts_nothing(read):
     assert percentages(read(f"{header}S0,8,40.0,,20.0,30.0,\n")) == pytest.approx(wanted)
 
 
+def test_a_spreadsheets_total_is_no_track(read):
+    header = "core,cpus,retiring,bad speculation,frontend bound,backend bound\n"
+    profile = read(f"{header}S0-C1,2,40.0,10.0,20.0,30.0,\nTotal,2,40.0,10.0,20.0,\n")
+    assert (profile.tracks.labels, percentages(profile)) == ([{"core": "S0-C1"}], pytest.approx(LEVEL1))
+
+
 def test_decimals_that_perf_dropped_are_reported(read):
     profile = read(separated([Count("slots", 9, percentages={"tma_retiring": 12.9})], LOCALES["de_DE"]))
     assert (percentages(profile), codes(profile)) == (pytest.approx({"retiring": 12}), ["whole-percentages"])

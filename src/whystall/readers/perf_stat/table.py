@@ -134,7 +134,8 @@ def parse(line: str, columns: Header) -> Row | None:
             return Row(is_summary=True) if re.search(r"\bsummary\t", joined) else None
         row = text.locate(Row(), found)
         shares = columns.in_order(found["values"].split("\t"), row.place)
-    if found["cgroup"] and shares is None and not (row.place or row.time):
+    # A plain word before numbers is more likely a spreadsheet's total, or prose, than a cgroup.
+    if found["cgroup"] and not (row.place or row.time or re.search(r"[./]", found["cgroup"])):
         return None
     row.cgroup, row.printed, row.is_doubtful = found["cgroup"] or "", shares or [], shares is None
     return row
