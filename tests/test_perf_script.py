@@ -183,8 +183,10 @@ def test_a_tracepoints_payload_is_no_frame(top):
 
 
 def test_events_keep_their_order_and_their_own_values(save, top):
-    content = header("slots", "cycles", "cycles__2", "never", "dummy:HG")
-    content += sample("f", 5, "cycles__2") + sample("f", 7, "cycles") + sample("f", 40, "slots", time=7.5)
+    content = header("slots", "cycles", "cycles/freq=998/", "never", "dummy:HG")
+    content += (
+        sample("f", 5, "cycles/freq=998/") + sample("f", 7, "cycles") + sample("f", 40, "slots", time=7.5)
+    )
     profile = whystall.read(save(content))
     (subject,) = profile.subjects
     totals = {event.metric: top(content, "--metric", event.metric)["total"] for event in subject.events}

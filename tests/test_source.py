@@ -2,11 +2,13 @@
 
 import re
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import whystall
 from tests.builders.launches import REASONS, stalled_kernel
 from tests.builders.pages import as_csv, source_rows
 from tests.test_blame import line, waiting
@@ -107,3 +109,18 @@ def test_a_name_may_be_typed_loosely(command, typed):
 def test_a_wrong_name_lists_the_right_ones(command):
     assert "uncoalesced-global" in command("explain", "nothing", exit_code=1)
     assert command("explain", "scoreboard", exit_code=1).endswith("  long_scoreboard\n  short_scoreboard\n")
+
+
+def test_a_saved_profile_carries_only_source_from_folders_that_the_user_named(tmp_path, monkeypatch, command):
+    for name in ("work/near.c", "far/far.c", "far/secret.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"text of {name}")
+    (tmp_path / "work/link.c").symlink_to(tmp_path / "far/secret.txt")
+    monkeypatch.chdir(tmp_path / "work")
+    files = ["near.c", "link.c", "../far/far.c"]
+    Path("samples").write_text(
+        "".join(f"app 7 1.0: 1 cycles:\n\t10 f (/app)\n  {file}:1\n\n" for file in files)
+    )
+    for options, carried in [((), {"near.c"}), (("--source-dir", "../far"), {"near.c", "../far/far.c"})]:
+        command("samples", "-o", "run.whystall", *options)
+        assert whystall.read("run.whystall").sources.keys() == carried

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from whystall import readers
 from whystall.analysis import annotation
+from whystall.analysis.cpu.choice import CpuChoice
 from whystall.analysis.pruning import Limits
 from whystall.analysis.report import build_report
 from whystall.analysis.results import Report
@@ -16,6 +18,7 @@ from whystall.analysis.selection import select, select_tracks
 from whystall.analysis.source_text import SourceText
 from whystall.analysis.views.results import View
 from whystall.analysis.views.view import Request, build_view
+from whystall.files import replacing
 from whystall.profile import Profile
 
 __all__ = ["Profile", "Report", "analyze", "read"]
@@ -36,14 +39,18 @@ def analyze(
     launch: int | None = None,
     source_dirs: Sequence[str | os.PathLike[str]] = (),
     limit: int | None = None,
+    cpu: str | None = None,
+    metrics_file: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """Why each kernel is slow, longest first, and where a program's time goes.
+    """Why each kernel or program is slow, and where.
 
     `kernel` is a regular expression to search names for, and `launch` a position in the input, from 0.
     `source_dirs` are searched for source files. `limit` is the most entries in each list, after which
-    one more row sums the rest. Raises WhystallError, listing the choices, if nothing matches.
+    one more row sums the rest. `cpu` names the CPU's model, and `metrics_file` a vendor's formulas.
+    Raises WhystallError, listing the choices, if nothing matches.
     """
-    return report(profile, kernel, launch, source_dirs, Limits.uniform(limit))
+    choice = CpuChoice(cpu, None if metrics_file is None else Path(metrics_file))
+    return report(profile, kernel, launch, source_dirs, Limits.uniform(limit), choice)
 
 
 def report(
@@ -52,12 +59,26 @@ def report(
     launch: int | None,
     source_dirs: Sequence[str | os.PathLike[str]],
     limits: Limits,
+    cpu: CpuChoice,
     workers: Workers | None = None,
 ) -> Report:
     """`analyze`, with a limit for each list and a progress bar."""
     return build_report(
-        profile, select(profile, kernel, launch), SourceText(profile, source_dirs), limits, workers
+        profile, select(profile, kernel, launch), SourceText(profile, source_dirs), limits, workers, cpu
     )
+
+
+def save(
+    profile: Profile, path: str | os.PathLike[str], *, source_dirs: Sequence[str | os.PathLike[str]] = ()
+) -> None:
+    """Writes a `.whystall` file, whole or not at all.
+
+    It carries the source files that lie under the working folder or `source_dirs`.
+    """
+    from whystall.profile import saved
+
+    with replacing(Path(path)) as file:
+        saved.write(replace(profile, sources=SourceText(profile, source_dirs).shareable()), file)
 
 
 def view(
@@ -87,9 +108,10 @@ def annotate(
     source_dirs: Sequence[str | os.PathLike[str]] = (),
     limit: int | None = None,
     instructions: bool = False,
+    cpu: CpuChoice,
 ) -> annotation.Annotation:
     """The lines of `analyze`, laid out in their files. Only the `source` command offers it."""
     source = SourceText(profile, source_dirs)
     return annotation.annotate(
-        profile, select(profile, kernel, launch), source, limit, instructions=instructions
+        profile, select(profile, kernel, launch), source, limit, cpu, instructions=instructions
     )

@@ -7,6 +7,7 @@ import pytest
 import whystall
 from tests.results import assert_conserved, line_shares, only, shares, warning, where
 from whystall import api
+from whystall.analysis.cpu.choice import CpuChoice
 from whystall.reports.text import report as text
 
 
@@ -37,7 +38,7 @@ def test_every_report_fits_a_screen(ncu, width):
         lines = [
             line.plain.rstrip()
             for line in text.render(
-                api.report(whystall.read(path), None, None, (), text.limits(None)), width, None
+                api.report(whystall.read(path), None, None, (), text.limits(None), CpuChoice()), width, None
             )
         ]
         assert 3 < len(lines) <= 60, path

@@ -7,14 +7,14 @@ import numpy as np
 
 from whystall.analysis.evidence import Evidence
 from whystall.analysis.gains import estimate
-from whystall.analysis.line_terms import LineTerms
 from whystall.analysis.lines import Location
 from whystall.analysis.results import Finding, Gain
 from whystall.analysis.source_text import SourceText
 from whystall.analysis.tree import Branch
-from whystall.formulas import Formula, Scope
+from whystall.formulas import Scope
 from whystall.hardware.rule import Case, Rule, rules
 from whystall.profile.arrays import Floats, Mask, optional, weighted_mean
+from whystall.symbols.names import short_name
 
 # A rule that holds for less of a kernel's time than this says nothing about the kernel.
 _LEAST_PART_OF_TIME = 0.05
@@ -44,7 +44,7 @@ class _Adviser:
         self._evidence, self._source = evidence, source
         self._shares = {f"share.{branch.node.id}": branch.each for branch in evidence.tree}
         self._each = Scope(evidence.model.define, self._term)
-        self._by_line = Scope(evidence.model.define, LineTerms(evidence))
+        self._by_line = evidence.line_terms()
         self._weights = evidence.quantities.weights / evidence.quantities.weights.sum()
 
     def apply(self, name: str, rule: Rule) -> Iterator[Finding]:
@@ -58,10 +58,19 @@ class _Adviser:
             yield self._finding(name, case, tracks)
 
     def _finding(self, name: str, case: Case, tracks: Mask) -> Finding:
-        longest, row, cause = int(np.argmax(self._weights * tracks)), self._row(case.where), self._cause(case)
-        file, line, _ = self._location(row)
-        cause_file, cause_line, _ = self._location(self._row(cause.places) if cause else None)
-        lines = {"line.number": line, "cause_line": cause_line if cause_file == file else None}
+        longest, cause = int(np.argmax(self._weights * tracks)), self._cause(case)
+        cause_row = self._row(self._evidence.amounts_by_line(cause)) if cause else None
+        row = self._row(case.where.evaluate(self._by_line)) if case.where else None
+        row = cause_row if case.is_where_its_cause_is else row
+        file, line, function = self._location(row)
+        cause_file, cause_line, _ = self._location(cause_row)
+        hottest = next(iter(self._evidence.functions(cause) if cause else ()), None)
+        lines = {
+            "line.number": line,
+            "cause_line": cause_line if cause_file == file else None,
+            "function.part": hottest and hottest.share,
+        }
+        phrases = {"function": short_name(hottest.function)} if hottest and hottest.function else {}
 
         def figures(term: str) -> float:
             """Plain terms are of the longest launch, and those of lines are of all launches."""
@@ -75,7 +84,7 @@ class _Adviser:
 
         gains = estimate(case, self._evidence.model, self._each)
         expected, at_most = (self._of_all_time(gain, tracks) for gain in gains)
-        title, evidence, fix = case.say(figures, self._evidence.phrases(figures))
+        title, evidence, fix = case.say(figures, self._evidence.phrases(figures) | phrases)
         return Finding(
             rule=name,
             title=title,
@@ -86,12 +95,14 @@ class _Adviser:
             fix=fix,
             gain=Gain(expected, at_most),
             text=self._source.line(file, line),
+            function=function or (hottest.function if hottest else None),
         )
 
     def _term(self, name: str) -> Floats | float:
         if name.startswith("share."):
-            # A device that lacks a reason loses nothing to it.
-            return self._shares.get(name, 0 * self._shares.get("share.long_scoreboard", math.nan))
+            # A device that lacks a stall reason loses nothing to it.
+            reasons = (branch.each for branch in self._evidence.tree if branch.is_split_part)
+            return self._shares.get(name, 0 * next(reasons, math.nan))
         return self._evidence.quantities.each(name)
 
     def _which_launches(self, tracks: Mask) -> str:
@@ -108,11 +119,11 @@ class _Adviser:
     def _location(self, row: int | None) -> Location:
         return Location(None, None, None) if row is None else self._evidence.lines.locations[row]
 
-    def _row(self, where: Formula | None) -> int | None:
+    def _row(self, where: Floats | None) -> int | None:
         lines = self._evidence.lines
-        if not where or not lines.has_line.any():
+        if where is None or not lines.has_line.any():
             return None
-        amounts = np.maximum(np.nan_to_num(where.evaluate(self._by_line)), np.zeros(len(lines)))
+        amounts = np.maximum(np.nan_to_num(where), np.zeros(len(lines)))
         row = int(np.argmax(amounts * lines.has_line))
         return row if lines.has_line[row] and amounts[row] > _LEAST_PART_ON_LINE * amounts.sum() else None
 

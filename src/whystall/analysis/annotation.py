@@ -8,7 +8,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from whystall.analysis.evidence import Evidence
+from whystall.analysis.cpu.choice import CpuChoice
+from whystall.analysis.kernel_evidence import KernelEvidence
 from whystall.analysis.pruning import Limits, other_subjects, prune_subject
 from whystall.analysis.report import examine
 from whystall.analysis.results import Line, Notice, Subject
@@ -63,11 +64,17 @@ class Annotation(Struct, frozen=True, kw_only=True):
 
 
 def annotate(
-    profile: Profile, chosen: Sequence[Chosen], source: SourceText, limit: int | None, *, instructions: bool
+    profile: Profile,
+    chosen: Sequence[Chosen],
+    source: SourceText,
+    limit: int | None,
+    cpu: CpuChoice,
+    *,
+    instructions: bool,
 ) -> Annotation:
     """With a limit, that many kernels and lines are hot. Without, those that are worth reading."""
     most = _KERNELS_BY_DEFAULT if limit is None else Limits.uniform(limit).subjects
-    subjects, warnings, kernels = examine(profile, chosen, source, Limits(most, most))
+    subjects, warnings, kernels = examine(profile, chosen, source, Limits(most, most), cpu)
     listed = {n: _instructions(evidence) for n, evidence in enumerate(kernels[:most]) if instructions}
     annotated = [
         Annotated(
@@ -153,7 +160,7 @@ def _lay_out(rows: Sequence[Row], hot: set[int], text: list[str] | None) -> Iter
             previous = number
 
 
-def _instructions(evidence: Evidence) -> dict[int, list[Instruction]]:
+def _instructions(evidence: KernelEvidence) -> dict[int, list[Instruction]]:
     """Those that ran, by the row of their line, in the order of their addresses."""
     table, quantities, contexts = evidence.lines, evidence.quantities, evidence.profile.contexts
     if not table.metric:

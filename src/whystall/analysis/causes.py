@@ -1,16 +1,16 @@
 """The tree as a report lists it: each cause with its seconds, lines and indicators."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from whystall.analysis.evidence import Evidence
 from whystall.analysis.results import Breakdown, Cause
-from whystall.analysis.tree import bottleneck
-from whystall.formulas import Lookup
+from whystall.analysis.tree import Branch, bottleneck
+from whystall.formulas import Lookup, Scope
 from whystall.hardware.cause_model import Indicator
-from whystall.profile.arrays import optional
+from whystall.profile.arrays import Floats, optional
 from whystall.profile.vocabulary import FRACTION
 
 
@@ -19,23 +19,28 @@ def list_causes(evidence: Evidence) -> list[Cause]:
         return []
     # The shares are of the tracks that have any, and say nothing of the others' time.
     has_tree = ~np.isnan([branch.each for branch in evidence.tree]).all(axis=0)
-    seconds, lines = float(evidence.quantities.each("seconds")[has_tree].sum()), evidence.lines
+    seconds = float(evidence.quantities.each("seconds")[has_tree].sum())
+    shares = Scope({node.id: node.share for node in evidence.model.cause if node.share}, evidence.combined)
     phrases = evidence.phrases(evidence.combined)
     causes = []
     for branch in evidence.tree:
         node = branch.node
-        places = lines.places(branch.places.evaluate(lines)) if branch.places and lines.metric else []
-        share, of_parent = optional(branch.share), optional(branch.of_parent)
+        amounts, share = evidence.amounts_by_line(branch), optional(branch.share)
+        flag = optional(node.threshold.evaluate(shares).item()) if node.threshold else None
         causes.append(
             Cause(
                 node.id,
                 node.parent,
                 node.title,
                 share,
-                optional(branch.share * seconds),
+                None if node.is_indicator else optional(branch.share * seconds),
                 "measured",
-                places,
-                of_parent,
+                [] if amounts is None else evidence.lines.places(amounts),
+                optional(branch.of_parent),
+                indicator=node.is_indicator,
+                category=node.category,
+                over_threshold=None if flag is None else bool(flag),
+                functions=evidence.functions(branch),
             )
         )
         for indicator in evidence.model.indicator if branch.of_parent > 0 else ():
@@ -44,18 +49,23 @@ def list_causes(evidence: Evidence) -> list[Cause]:
     return causes
 
 
-def track_breakdowns(evidence: Evidence) -> list[Breakdown]:
-    """For the tracks that have cause data."""
-    seconds, labels = evidence.quantities.each("seconds"), evidence.profile.tracks.labels
-    breakdowns = []
-    for index, track in enumerate(evidence.subject.tracks.tolist()):
-        shares = {branch.node.id: optional(branch.each[index]) for branch in evidence.tree}
+def breakdowns(
+    tree: Sequence[Branch], names: Sequence[str | None], seconds: Floats, weights: Floats
+) -> dict[int, Breakdown]:
+    """By position, for the parts of a subject that have cause data."""
+    found, whole = {}, np.nansum(weights)
+    for index, name in enumerate(names):
+        shares = {branch.node.id: optional(branch.each[index]) for branch in tree}
         if any(share is not None for share in shares.values()):
-            name = ", ".join(f"{key} {value}" for key, value in labels[track].items())
-            breakdowns.append(
-                Breakdown(name, optional(seconds[index]), shares, bottleneck(evidence.tree, index))
-            )
-    return breakdowns
+            part = optional(weights[index] / whole) if whole else None
+            found[index] = Breakdown(name, optional(seconds[index]), shares, bottleneck(tree, index), part)
+    return found
+
+
+def track_names(evidence: Evidence) -> list[str]:
+    labels = [evidence.profile.tracks.labels[t] for t in evidence.subject.tracks.tolist()]
+    shared = set.intersection(*(set(label.items()) for label in labels)) if len(labels) > 1 else set()
+    return [", ".join(" ".join(pair) for pair in label.items() if pair not in shared) for label in labels]
 
 
 def _indicators(

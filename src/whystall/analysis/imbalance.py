@@ -21,7 +21,7 @@ from whystall.profile.arrays import Floats, Ints, Mask, sum_by
 from whystall.symbols.names import short_name
 
 _RULE = "load-imbalance"
-_PROCESS_LABELS = ("node", "rank")
+_PROCESS_LABELS = ("node", "file", "rank", "process")
 _MOST_NAMED = 3
 
 
@@ -40,10 +40,17 @@ class _Load(NamedTuple):
     time: Floats
     work: Floats
     is_work: Floats
+    length: float
+    """Of the run."""
 
 
-def find_imbalance(scanner: Scanner, metric: str, seconds: float | None) -> list[Finding]:
-    """At most one for ranks and one for threads, larger gain first. `seconds` is of the longest track."""
+def find_imbalance(
+    scanner: Scanner, metric: str, seconds: float | None, elapsed: float | None
+) -> list[Finding]:
+    """At most one for ranks and one for threads, larger gain first.
+
+    `seconds` is of the longest track. A run that took longer, as `elapsed` may say, gains less.
+    """
     contexts, tracks = scanner.profile.contexts, scanner.tracks
     if len(tracks) < 2:
         return []
@@ -58,8 +65,11 @@ def find_imbalance(scanner: Scanner, metric: str, seconds: float | None) -> list
     time, work, team_time = scanner.by_track(metric, [np.ones(len(contexts)), is_work, is_teams])
     if not time.max() > 0:
         return []
-    load = _Load(labels, time, work, is_work)
-    found = [_ranks(load), _threads(load, team_time > 0)]
+    stretch = max(elapsed / seconds, 1) if elapsed and seconds else 1
+    load, seconds = _Load(labels, time, work, is_work, time.max() * stretch), seconds and seconds * stretch
+    # Processes that are no ranks may have nothing to do with each other.
+    are_ranks = "rank" in labels[0] or "process" not in labels[0]
+    found = [_ranks(load) if are_ranks else None, _threads(load, team_time > 0)]
     findings = (_finding(scanner, metric, peers, load, seconds) for peers in found if peers)
     return sorted(filter(None, findings), key=lambda finding: -(finding.gain.expected or 0))
 
@@ -83,7 +93,7 @@ def _ranks(load: _Load) -> _Peers:
     work, found = load.work, []
     for processes in _groups(load.labels).values():
         busiest = np.array([max(members, key=work.__getitem__) for members in processes.values()])
-        found.append(_Peers("ranks", busiest, (work[busiest].max() - work[busiest].mean()) / load.time.max()))
+        found.append(_Peers("ranks", busiest, (work[busiest].max() - work[busiest].mean()) / load.length))
     return max(found, key=lambda peers: peers.gain)
 
 
@@ -95,14 +105,14 @@ def _threads(load: _Load, in_team: Mask) -> _Peers | None:
         return None
     slowest = max(teams, key=lambda team: work[team].max())
     saved = work[slowest].max() - max(work[team].mean() for team in teams)
-    return _Peers("threads", slowest, saved / load.time.max())
+    return _Peers("threads", slowest, saved / load.length)
 
 
 def _finding(
     scanner: Scanner, metric: str, peers: _Peers, load: _Load, seconds: float | None
 ) -> Finding | None:
     (case,) = rules("program")[_RULE].case
-    labels, time, work, is_work = load
+    labels, time, work, is_work, length = load
     mean = work[peers.members].mean()
     figures = {
         "gain": peers.gain,
@@ -121,7 +131,7 @@ def _finding(
     phrases = {"tracks": peers.noun, "slowest": ", ".join(names), "function": short_name(culprit.name)}
     title, evidence, fix = case.say(figures.__getitem__, phrases)
     # Totals hide imbalance that moves between tracks, so only the removal of all waiting is a bound.
-    gain = Gain(round(float(peers.gain), 4), round(float(1 - mean / time.max()), 4))
+    gain = Gain(round(float(peers.gain), 4), round(float((time.max() - mean) / length), 4))
     return Finding(
         _RULE, title, None, (culprit.line and culprit.file) or None, culprit.line, evidence, fix, gain
     )
@@ -144,6 +154,6 @@ def _name(label: Mapping[str, str], noun: str) -> str:
     shown = (
         ("rank",)
         if noun == "ranks" and "rank" in label
-        else [name for name in label if name not in ("node", "core")]
+        else [name for name in label if name not in ("node", "core", "command")]
     )
     return " ".join(f"{name} {label[name]}" for name in shown)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from whystall.analysis.evidence import Evidence
+from whystall.analysis.kernel_evidence import KernelEvidence
 from whystall.analysis.results import Call
 from whystall.profile import ROOT
 
 
-def launch_path(evidence: Evidence) -> list[Call]:
+def launch_path(evidence: KernelEvidence) -> list[Call]:
     """To the launch with most of the kernel's cost, outermost call first."""
     contexts, roots, metric = evidence.profile.contexts, evidence.subject.roots, evidence.lines.metric
     if roots is None or metric is None:

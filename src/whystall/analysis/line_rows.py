@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from whystall.analysis.evidence import Evidence
+from whystall.analysis.kernel_evidence import KernelEvidence
 from whystall.analysis.results import Counts, Line, Wait
 from whystall.analysis.source_text import SourceText
 from whystall.hardware.opcodes import operation_of
@@ -15,11 +15,11 @@ from whystall.symbols.disassembly import opcode_of
 _COUNTED = [name for name in Counts.__struct_fields__ if term(name)]
 
 
-def total_counts(evidence: Evidence) -> Counts:
+def total_counts(evidence: KernelEvidence) -> Counts:
     return Counts(**{name: whole(evidence.quantities.combined(name)) for name in _COUNTED})
 
 
-def list_lines(evidence: Evidence, source: SourceText) -> list[Line]:
+def list_lines(evidence: KernelEvidence, source: SourceText) -> list[Line]:
     table = evidence.lines
     counts = {name: table(name).tolist() for name in _COUNTED}
     blamed, waits = _blamed_shares(evidence), _waits(evidence, source)
@@ -37,7 +37,7 @@ def list_lines(evidence: Evidence, source: SourceText) -> list[Line]:
     ]
 
 
-def _blamed_shares(evidence: Evidence) -> Floats:
+def _blamed_shares(evidence: KernelEvidence) -> Floats:
     table, moves = evidence.lines, evidence.moves
     if moves is None:
         return np.full(len(table), np.nan)
@@ -47,7 +47,7 @@ def _blamed_shares(evidence: Evidence) -> Floats:
     )
 
 
-def _waits(evidence: Evidence, source: SourceText) -> defaultdict[int, list[Wait]]:
+def _waits(evidence: KernelEvidence, source: SourceText) -> defaultdict[int, list[Wait]]:
     """By row, largest first. A wait is named after the operation that has most of it."""
     table, moves = evidence.lines, evidence.moves
     found = defaultdict[int, list[Wait]](list)
@@ -65,7 +65,7 @@ def _waits(evidence: Evidence, source: SourceText) -> defaultdict[int, list[Wait
     return found
 
 
-def _causes_by_line(evidence: Evidence) -> list[dict[str, float]]:
+def _causes_by_line(evidence: KernelEvidence) -> list[dict[str, float]]:
     table = evidence.lines
     found: list[dict[str, float]] = [{} for _ in range(len(table))]
     for split in (node.split for node in evidence.model.cause if node.split):

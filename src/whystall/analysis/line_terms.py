@@ -1,11 +1,14 @@
 """What a rule may ask of each line."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from whystall.analysis.evidence import Evidence
+from whystall.analysis.blame import Moves
+from whystall.analysis.lines import LineTable
+from whystall.analysis.quantities import Quantities
 from whystall.hardware.opcodes import unit_of
 from whystall.profile.arrays import Floats
 from whystall.symbols.disassembly import opcode_of
@@ -20,8 +23,10 @@ class LineTerms:
     `blamed.REASON` is a reason's samples after blame, or where they fell if there is no blame.
     """
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
+    def __init__(
+        self, lines: LineTable, quantities: Quantities, moves: Moves | None, text: Callable[[int], str]
+    ) -> None:
+        self._lines, self._quantities, self._moves, self._text = lines, quantities, moves, text
 
     def __call__(self, name: str) -> Floats | float:
         family, _, member = name.partition(".")
@@ -29,10 +34,10 @@ class LineTerms:
             return self._executed.get(member, math.nan)
         if family == "blamed":
             return self._blamed(member)
-        return self._evidence.lines(name)
+        return self._lines(name)
 
     def _blamed(self, reason: str) -> Floats:
-        lines, moves = self._evidence.lines, self._evidence.moves
+        lines, moves = self._lines, self._moves
         fallen = lines(f"samples.{reason}")
         if not moves:
             return fallen
@@ -41,12 +46,10 @@ class LineTerms:
 
     @cached_property
     def _executed(self) -> dict[str, Floats]:
-        entries = self._evidence.quantities.entries("warp_instructions")
+        entries = self._quantities.entries("warp_instructions")
         contexts, inverse = np.unique(entries.context, return_inverse=True)
-        kinds = np.array(
-            [_kind(self._evidence.instruction_text(context)) for context in contexts.tolist()], str
-        )
-        add_up = self._evidence.lines.add_up
+        kinds = np.array([_kind(self._text(context)) for context in contexts.tolist()], str)
+        add_up = self._lines.add_up
         return {
             kind: add_up(entries.context, entries.value * (kinds == kind)[inverse])
             for kind in set(kinds.tolist())

@@ -52,21 +52,12 @@ class LineIndex:
         return Location(file if line else None, line or None, function or None)
 
 
-class LineTable:
-    """The lines of one subject, largest first. Calling it with a term gives a value for each line."""
+class Lines:
+    """The lines of one subject, largest first."""
 
-    def __init__(self, index: LineIndex, quantities: Quantities, line_metrics: list[str], also: Ints) -> None:
-        """A line has a row if it has any of the metrics, or one of the contexts in `also`."""
-        self._index, self._quantities = index, quantities
-        self._columns: dict[str, Floats] = {}
-        placed = [name for name in line_metrics if (quantities.entries(name).context != ROOT).any()]
-        self.metric = placed[0] if placed else None
-        """What the shares are of. None if the input places nothing, and there is just one row."""
-        main = quantities.entries(placed[0]) if placed else _ALL_ON_THE_ROOT
-        self._placed_tracks = np.unique(main.track[main.context != ROOT])
-        contexts = np.concatenate(
-            [main.context, *(quantities.entries(name).context for name in placed[1:]), also]
-        )
+    def __init__(self, index: LineIndex, main: Entries, also: Ints) -> None:
+        """A line has a row if it has any of the main metric, or one of the contexts in `also`."""
+        self._index, contexts = index, np.concatenate([main.context, also])
         self._keys = np.unique(index.key[contexts])
         self._order = np.arange(len(self._keys))
         amounts = self.add_up(main.context, main.value)
@@ -76,20 +67,6 @@ class LineTable:
 
     def __len__(self) -> int:
         return len(self._keys)
-
-    def __call__(self, name: str) -> Floats:
-        """Missing on all lines if a track has the term only as a total, or not at all."""
-        if name not in self._columns:
-            entries = self._quantities.entries(name)
-            totals = self._quantities.each(name)[
-                np.searchsorted(self._quantities.tracks, self._placed_tracks)
-            ]
-            is_placed = np.isin(self._placed_tracks, entries.track[entries.context != ROOT])
-            is_known = (
-                (is_placed | (totals == 0)).all() if self.metric else self._quantities.combined(name) >= 0
-            )
-            self._columns[name] = self.add_up(entries.context, entries.value) + (0 if is_known else np.nan)
-        return self._columns[name]
 
     @cached_property
     def locations(self) -> list[Location]:
@@ -122,3 +99,32 @@ class LineTable:
     def place(self, row: int, share: float) -> Place:
         file, line, function = self.locations[row]
         return Place(file, line, function, share)
+
+
+class LineTable(Lines):
+    """A kernel's lines. Calling it with a term gives a value for each line."""
+
+    def __init__(self, index: LineIndex, quantities: Quantities, line_metrics: list[str], also: Ints) -> None:
+        self._quantities = quantities
+        self._columns: dict[str, Floats] = {}
+        placed = [name for name in line_metrics if (quantities.entries(name).context != ROOT).any()]
+        self.metric = placed[0] if placed else None
+        """What the shares are of. None if the input places nothing, and there is just one row."""
+        main = quantities.entries(placed[0]) if placed else _ALL_ON_THE_ROOT
+        self._placed_tracks = np.unique(main.track[main.context != ROOT])
+        others = [quantities.entries(name).context for name in placed[1:]]
+        super().__init__(index, main, np.concatenate([*others, also]))
+
+    def __call__(self, name: str) -> Floats:
+        """Missing on all lines if a track has the term only as a total, or not at all."""
+        if name not in self._columns:
+            entries = self._quantities.entries(name)
+            totals = self._quantities.each(name)[
+                np.searchsorted(self._quantities.tracks, self._placed_tracks)
+            ]
+            is_placed = np.isin(self._placed_tracks, entries.track[entries.context != ROOT])
+            is_known = (
+                (is_placed | (totals == 0)).all() if self.metric else self._quantities.combined(name) >= 0
+            )
+            self._columns[name] = self.add_up(entries.context, entries.value) + (0 if is_known else np.nan)
+        return self._columns[name]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from whystall.analysis.evidence import Evidence
+from whystall.analysis.kernel_evidence import KernelEvidence
 from whystall.analysis.results import Notice
 from whystall.formulas import Scope
 from whystall.profile import Profile
@@ -16,7 +16,7 @@ from whystall.symbols.names import short_name
 _MOST_NAMED = 3
 
 
-def notices(profile: Profile, subjects: Sequence[Evidence]) -> list[Notice]:
+def notices(profile: Profile, subjects: Sequence[KernelEvidence]) -> list[Notice]:
     """One for each problem, naming the subjects that have it. Call it last, when all values were read."""
     having = defaultdict(list)
     for evidence in subjects:
@@ -37,7 +37,7 @@ def notices(profile: Profile, subjects: Sequence[Evidence]) -> list[Notice]:
     )
 
 
-def _scope(evidence: Evidence) -> Scope:
+def _scope(evidence: KernelEvidence) -> Scope:
     lines = evidence.lines
     weights, reasons = evidence.quantities.weights, [b.each for b in evidence.tree if b.is_split_part]
     coverage = {
@@ -51,7 +51,7 @@ def _scope(evidence: Evidence) -> Scope:
     return Scope(evidence.model.define, lookup)
 
 
-def _impossible_values(subjects: Sequence[Evidence]) -> list[Notice]:
+def _impossible_values(subjects: Sequence[KernelEvidence]) -> list[Notice]:
     affected = [evidence for evidence in subjects if evidence.quantities.impossible]
     if not affected:
         return []
@@ -62,7 +62,7 @@ def _impossible_values(subjects: Sequence[Evidence]) -> list[Notice]:
     return [Notice("impossible-values", message.strip())]
 
 
-def _names(group: Sequence[Evidence], subjects: int) -> str:
+def _names(group: Sequence[KernelEvidence], subjects: int) -> str:
     if len(group) == subjects > _MOST_NAMED:
         return f"the {subjects} kernels"
     names = list(dict.fromkeys(short_name(evidence.subject.name) for evidence in group))

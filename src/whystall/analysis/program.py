@@ -1,4 +1,4 @@
-"""The report of a program that has no cause data: where its time goes, and how evenly."""
+"""The report of a program: where its time goes, how evenly, and why if it has the events."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,33 +7,32 @@ import numpy as np
 from msgspec.structs import replace
 
 from whystall import profile as model
+from whystall.analysis.cpu.choice import CpuChoice
+from whystall.analysis.cpu.report import add_top_down
 from whystall.analysis.imbalance import find_imbalance
 from whystall.analysis.lines import LineIndex
 from whystall.analysis.results import Call, Counts, Finding, Line, Notice, Place, Subject
 from whystall.analysis.scan import Scanner, Workers
 from whystall.analysis.source_text import SourceText
+from whystall.analysis.time_units import seconds_in
 from whystall.analysis.views.flat import flat
 from whystall.analysis.views.metrics import main_metric
 from whystall.analysis.views.view import Request, build_view
 from whystall.symbols.names import short_name
 
-_SECONDS = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "msec": 1e-3, "us": 1e-6, "usec": 1e-6, "ns": 1e-9}
 _NAMES_TIME = re.compile("time|cyc|clock", re.IGNORECASE)
 # Tracks that are shorter differ by a few samples, or by chance.
 _LEAST_SECONDS_TO_JUDGE = 0.01
 
 
 def analyze_program(
-    profile: model.Profile, subject: model.Subject, source: SourceText, workers: Workers | None
+    profile: model.Profile,
+    subject: model.Subject,
+    source: SourceText,
+    cpu: CpuChoice,
+    workers: Workers | None,
 ) -> tuple[Subject, list[Notice]]:
-    scanner, metric = Scanner(profile, subject.tracks, workers), main_metric(profile)
-    functions = build_view(scanner, Request())
-    total = functions.total or 1
-    hot = [Place(r.file, r.line, r.name, r.exclusive / total) for r in functions.rows if r.exclusive]
-    path = build_view(scanner, Request(view="top-down", hot=True)).rows
-    lines, seconds = list(_lines(scanner, metric, source)), _longest_track(scanner, metric)
-    is_time = _NAMES_TIME.search(metric) if seconds is None else seconds >= _LEAST_SECONDS_TO_JUDGE
-    imbalance = find_imbalance(scanner, metric, seconds) if is_time else []
+    scanner, notices = Scanner(profile, subject.tracks, workers), list[Notice]()
     result = Subject(
         name=subject.name,
         short_name=subject.name,
@@ -41,24 +40,52 @@ def analyze_program(
         device=subject.device,
         basis="measured",
         launches=1,
-        seconds=seconds,
+        seconds=subject.seconds,
+        seconds_error=subject.seconds_error,
         cycles=None,
         share=1,
+    )
+    metric = _main_metric(scanner, subject)
+    if metric and len(profile.contexts) > 1:
+        result = _with_places(result, scanner, metric, source)
+    if subject.events:
+        result, notices = add_top_down(result, scanner, subject, source, cpu)
+    if not result.causes:
+        remedy = subject.remedies.get("causes", "")
+        notices.insert(0, Notice("no-causes", f"The input has no stall causes. {remedy}".strip()))
+    if result.lines and not any(line.line for line in result.lines):
+        remedy = subject.remedies.get("line-table", "")
+        notices.append(Notice("no-lines", f"There are no source lines. {remedy}".strip()))
+    return result, notices
+
+
+def _main_metric(scanner: Scanner, subject: model.Subject) -> str | None:
+    """The clock does not tell a hybrid's cores apart."""
+    profile = scanner.profile
+    if not subject.pmu:
+        return main_metric(profile) if profile.metrics else None
+    own = (event.metric for event in subject.events if event.pmu and event.metric in profile.metrics)
+    return min(own, key=lambda metric: not _NAMES_TIME.search(metric), default=None)
+
+
+def _with_places(result: Subject, scanner: Scanner, metric: str, source: SourceText) -> Subject:
+    functions = build_view(scanner, Request(metric=metric))
+    total = functions.total or 1
+    hot = [Place(r.file, r.line, r.name, r.exclusive / total) for r in functions.rows if r.exclusive]
+    path = build_view(scanner, Request(view="top-down", metric=metric, hot=True)).rows
+    longest = _longest_track(scanner, metric)
+    is_time = _NAMES_TIME.search(metric) if longest is None else longest >= _LEAST_SECONDS_TO_JUDGE
+    imbalance = find_imbalance(scanner, metric, longest, result.seconds) if is_time else []
+    return replace(
+        result,
+        seconds=longest if result.seconds is None else result.seconds,
         summary=" ".join(_verdict(imbalance, hot, metric)),
         line_metric=metric,
-        lines=lines,
+        lines=list(_lines(scanner, metric, source)),
         hot_functions=hot,
         hot_path=[Call(row.name, row.call_file, row.call_line, (row.inclusive or 0) / total) for row in path],
         findings=[replace(f, text=source.line(f.file, f.line)) for f in imbalance],
     )
-    notices = [
-        Notice("no-causes", f"The input has no stall causes. {subject.remedies.get('causes', '')}".strip())
-    ]
-    if not any(line.line for line in lines):
-        notices.append(
-            Notice("no-lines", f"There are no source lines. {subject.remedies.get('line-table', '')}".strip())
-        )
-    return result, notices
 
 
 def _verdict(imbalance: Sequence[Finding], hot: Sequence[Place], metric: str) -> Iterator[str]:
@@ -83,7 +110,7 @@ def _lines(scanner: Scanner, metric: str, source: SourceText) -> Iterator[Line]:
 def _longest_track(scanner: Scanner, metric: str) -> float | None:
     """The nearest that a profile comes to the length of the run."""
     profile = scanner.profile
-    scale = _SECONDS.get(profile.metrics[metric].unit)
+    scale = seconds_in(profile.metrics[metric].unit)
     if scale is None:
         return None
     if profile.summary and profile.summary.sources != 1:

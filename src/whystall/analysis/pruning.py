@@ -24,13 +24,14 @@ class Limits:
     lines: int | None = None
     findings: int | None = None
     tracks: int | None = None
+    intervals: int | None = None
     least_part: float = 0
     """Causes and lines with less of their whole go into the row for the rest too."""
 
     @staticmethod
     def uniform(limit: int | None) -> "Limits":
         most = limit or None
-        return Limits(subjects=most, detailed=most, causes=most, lines=most, findings=most, tracks=most)
+        return Limits(most, most, causes=most, lines=most, findings=most, tracks=most, intervals=most)
 
 
 def prune(subjects: Sequence[Subject], limits: Limits) -> list[Subject]:
@@ -46,7 +47,10 @@ def prune_subject(subject: Subject, limits: Limits) -> Subject:
         subject,
         causes=_prune_causes(subject.causes, limits),
         lines=_fold(lines, _most(limits.lines, [row.share for row in lines], limits), _other_lines),
-        tracks=_fold(subject.tracks, limits.tracks, _other_tracks),
+        tracks=_fold(subject.tracks, limits.tracks, _other_parts),
+        functions=_fold(subject.functions, limits.lines, _other_parts),
+        timeline=_fold(subject.timeline, limits.intervals, _other_parts),
+        phases=_fold(subject.phases, limits.intervals, _other_parts),
         hot_functions=_fold(subject.hot_functions, limits.lines, _other_places),
         findings=findings,
         more_findings=subject.more_findings + len(subject.findings) - len(findings),
@@ -54,18 +58,20 @@ def prune_subject(subject: Subject, limits: Limits) -> Subject:
 
 
 def _prune_causes(causes: list[Cause], limits: Limits) -> list[Cause]:
-    """Level 1 and pairs of children stay whole: folding them would hide the tree's shape, not its detail."""
+    """Level 1, pairs and a CPU's categories stay whole: folding them would hide the tree's shape."""
     children = defaultdict(list)
     for cause in causes:
-        children[cause.parent].append(replace(cause, lines=_fold(cause.lines, limits.lines, _other_places)))
+        lines, functions = (
+            _fold(rows, limits.lines, _other_places) for rows in (cause.lines, cause.functions)
+        )
+        children[cause.parent].append(replace(cause, lines=lines, functions=functions))
     kept, waiting = [], children[None][::-1]
     while waiting:
         kept.append(cause := waiting.pop())
         parts = [child for child in children[cause.id] if not child.indicator]
         indicators = [child for child in children[cause.id] if child.indicator]
-        most = (
-            _most(limits.causes, [part.of_parent or 0 for part in parts], limits) if len(parts) > 2 else None
-        )
+        is_whole = len(parts) <= 2 or any(part.category is not None for part in parts)
+        most = None if is_whole else _most(limits.causes, [part.of_parent or 0 for part in parts], limits)
         waiting += (indicators + _fold(parts, most, _other_causes))[::-1]
     return kept
 
@@ -122,23 +128,25 @@ def _other_causes(rows: list[Cause]) -> Cause:
     )
 
 
-def _other_tracks(rows: list[Breakdown]) -> Breakdown:
-    seconds = _total(row.seconds for row in rows)
-    weights = [(row.seconds or 0) / seconds if seconds else 1 / len(rows) for row in rows]
+def _other_parts(rows: list[Breakdown]) -> Breakdown:
+    seconds, weight = _total(row.seconds for row in rows), _total(row.weight for row in rows)
+    weights = [(row.weight or 0) / weight if weight else 1 / len(rows) for row in rows]
     shares = {
         name: _total(
             None if (s := row.shares[name]) is None else s * w for row, w in zip(rows, weights, strict=True)
         )
         for name in rows[0].shares
     }
-    return Breakdown(f"{_count(rows)} more", seconds, shares, [], folded=_count(rows))
+    start, end = rows[0].start, rows[-1].end
+    return Breakdown(f"{_count(rows)} more", seconds, shares, [], weight, start, end, folded=_count(rows))
 
 
 def other_subjects(rows: list[Subject]) -> Subject:
-    name = f"{_count(rows)} more kernel{'s' * (_count(rows) > 1)}"
+    name = f"{_count(rows)} more {'kernel' if rows[0].kind == 'kernel' else 'run'}{'s' * (_count(rows) > 1)}"
     return Subject(
         name=name,
         short_name=name,
+        kind=rows[0].kind,
         device=rows[0].device if len({row.device for row in rows}) == 1 else None,
         basis=rows[0].basis,
         launches=_total(row.launches for row in rows),

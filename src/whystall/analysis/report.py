@@ -1,14 +1,16 @@
 """Puts the report of a profile together."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from whystall import profile as model
 from whystall.analysis.advice import find_advice
-from whystall.analysis.causes import list_causes, track_breakdowns
-from whystall.analysis.evidence import Evidence, gather
+from whystall.analysis.causes import breakdowns, list_causes, track_names
+from whystall.analysis.cpu.choice import CpuChoice
+from whystall.analysis.kernel_evidence import KernelEvidence, gather
 from whystall.analysis.launch_path import launch_path
 from whystall.analysis.line_rows import list_lines, total_counts
 from whystall.analysis.notices import notices
@@ -29,8 +31,9 @@ def build_report(
     source: SourceText,
     limits: Limits,
     workers: Workers | None,
+    cpu: CpuChoice,
 ) -> Report:
-    results, warnings, _ = examine(profile, subjects, source, limits, workers)
+    results, warnings, _ = examine(profile, subjects, source, limits, cpu, workers)
     return Report(warnings=warnings, subjects=prune(results, limits))
 
 
@@ -39,20 +42,26 @@ def examine(
     subjects: Sequence[model.Subject],
     source: SourceText,
     limits: Limits,
+    cpu: CpuChoice,
     workers: Workers | None = None,
-) -> tuple[list[Subject], list[Notice], list[Evidence]]:
+) -> tuple[list[Subject], list[Notice], list[KernelEvidence]]:
     """Nothing is pruned yet. The kernels come first, longest first, and have their evidence."""
     kernels = gather(profile, [subject for subject in subjects if subject.kind == "kernel"], limits.detailed)
     results = _summaries(kernels, source, limits.subjects)
     warnings = notices(profile, kernels)
-    for program in (subject for subject in subjects if subject.kind == "program"):
-        result, said = analyze_program(profile, program, source, workers)
-        results.append(result)
-        warnings += said
+    programs = [subject for subject in subjects if subject.kind == "program"]
+    having = defaultdict(list)
+    for program in programs:
+        result, said = analyze_program(profile, program, source, cpu, workers)
+        results.append(replace(result, share=1 if len(programs) == 1 else None))
+        for notice in said:
+            having[notice].append(program.pmu or f"run {len(results)}")
+    for (code, message), names in ((astuple(notice), names) for notice, names in having.items()):
+        warnings.append(Notice(code, f"{', '.join(names)}: " * (len(names) < len(programs)) + message))
     return results, warnings, kernels
 
 
-def _summaries(subjects: Sequence[Evidence], source: SourceText, kept: int | None) -> list[Subject]:
+def _summaries(subjects: Sequence[KernelEvidence], source: SourceText, kept: int | None) -> list[Subject]:
     """Those after the first `kept` will be summed in one row, and get only their totals."""
     names = distinct_short_names([evidence.subject.name for evidence in subjects])
     seconds = sum(evidence.quantities.combined("seconds") for evidence in subjects)
@@ -63,7 +72,7 @@ def _summaries(subjects: Sequence[Evidence], source: SourceText, kept: int | Non
     return full + totals[len(full) :]
 
 
-def _totals(evidence: Evidence, short_name: str, all_seconds: float) -> Subject:
+def _totals(evidence: KernelEvidence, short_name: str, all_seconds: float) -> Subject:
     quantities = evidence.quantities
     seconds = quantities.combined("seconds")
     return Subject(
@@ -81,7 +90,8 @@ def _totals(evidence: Evidence, short_name: str, all_seconds: float) -> Subject:
     )
 
 
-def _in_full(totals: Subject, evidence: Evidence, source: SourceText) -> Subject:
+def _in_full(totals: Subject, evidence: KernelEvidence, source: SourceText) -> Subject:
+    seconds = evidence.quantities.each("seconds")
     return replace(
         totals,
         summary=summarize(evidence),
@@ -92,7 +102,9 @@ def _in_full(totals: Subject, evidence: Evidence, source: SourceText) -> Subject
         occupancy=_occupancy(evidence),
         duty_cycle=_duty_cycle(evidence),
         instruction_mix=_instruction_mix(evidence),
-        tracks=track_breakdowns(evidence),
+        tracks=list(
+            breakdowns(evidence.tree, track_names(evidence), seconds, evidence.quantities.weights).values()
+        ),
         line_metric=evidence.lines.metric,
         lines=list_lines(evidence, source),
         hot_path=launch_path(evidence),
@@ -100,7 +112,7 @@ def _in_full(totals: Subject, evidence: Evidence, source: SourceText) -> Subject
     )
 
 
-def _occupancy(evidence: Evidence) -> Occupancy | None:
+def _occupancy(evidence: KernelEvidence) -> Occupancy | None:
     achieved, possible = (
         optional(evidence.quantities.combined(n)) for n in ("occupancy", "occupancy_possible")
     )
@@ -108,12 +120,12 @@ def _occupancy(evidence: Evidence) -> Occupancy | None:
     return None if achieved is None and possible is None else Occupancy(achieved, possible, limiter)
 
 
-def _duty_cycle(evidence: Evidence) -> DutyCycle | None:
+def _duty_cycle(evidence: KernelEvidence) -> DutyCycle | None:
     shares = {branch.node.id: optional(branch.share) for branch in evidence.tree}
     return None if shares.get("issued") is None else DutyCycle(shares.get("useful"), shares["issued"])
 
 
-def _instruction_mix(evidence: Evidence) -> dict[str, int] | None:
+def _instruction_mix(evidence: KernelEvidence) -> dict[str, int] | None:
     quantities = evidence.quantities
     if math.isnan(quantities.combined("instruction_mix")):
         return None

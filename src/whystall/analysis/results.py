@@ -82,6 +82,9 @@ class Cause(Struct, frozen=True):
     value: float | None = None
     unit: str | None = None
     detail: str | None = None
+    category: int | None = None
+    over_threshold: bool | None = None
+    functions: list[Place] = []
     folded: int = 0
 
 
@@ -104,11 +107,23 @@ class DutyCycle(Struct, frozen=True):
 class Breakdown(Struct, frozen=True):
     """The tree of one part of a subject."""
 
-    name: str
+    name: str | None
     seconds: float | None
     shares: dict[str, float | None]
     bottleneck: list[str]
+    weight: float | None = None
+    """Its part of the subject's slots."""
+    start: float | None = None
+    end: float | None = None
     folded: int = 0
+
+
+class EventCount(Struct, frozen=True):
+    name: str
+    count: float | None
+    unit: str | None
+    running: float | None
+    error: float | None
 
 
 class Call(Struct, frozen=True):
@@ -137,6 +152,7 @@ class Finding(Struct, frozen=True):
     fix: str
     gain: Gain
     text: str | None = None
+    function: str | None = None
 
 
 class Subject(Struct, frozen=True, kw_only=True):
@@ -147,6 +163,7 @@ class Subject(Struct, frozen=True, kw_only=True):
     basis: Literal["measured", "simulated"]
     launches: int | None
     seconds: float | None
+    seconds_error: float | None = None
     cycles: int | None
     share: float | None
     """Of the time of all the subjects."""
@@ -163,6 +180,10 @@ class Subject(Struct, frozen=True, kw_only=True):
     functions: list[Breakdown] = []
     tracks: list[Breakdown] = []
     timeline: list[Breakdown] = []
+    phases: list[Breakdown] = []
+    cpu_model: str | None = None
+    instructions_per_cycle: float | None = None
+    events: list[EventCount] = []
     counts: Counts = Counts()
     line_metric: str | None = None
     lines: list[Line] = []

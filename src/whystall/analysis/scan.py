@@ -70,7 +70,7 @@ class Scanner:
             own = np.zeros(size)
             for tracks in self._blocks(metric, size):
                 for entries in self._entries(metric, tracks):
-                    own += sum_by(entries.context, entries.value, size)
+                    np.add.at(own, entries.context, entries.value)
             own = np.sum(self._workers.team.allgather(own), axis=0)
             self._costs[metric] = Costs(own, self.rollup(own))
         return self._costs[metric]

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
+import numpy as np
+
 from whystall.errors import InputError
 from whystall.profile import Profile
 
 # A profile names the files that we open and quote, and it may come from a stranger.
 _SOURCE_NAME = re.compile(
-    r".*\.(c|cc|cpp|cxx|c\+\+|cu|cuh|cuf|h|hh|hpp|hxx|hip|inc|inl|ipp|tcc|tpp|f|for|f[0-9]{2}|py|jl|rs|mojo|cl|ptx)",
+    r".*\.(c|cc|cpp|cxx|c\+\+|cu|cuh|cuf|h|hh|hpp|hxx|hip|inc|inl|ipp|tcc|tpp|f|for|f[0-9]{2}|py|jl|rs|go|java|zig|swift|mojo|cl|ptx)",
     re.IGNORECASE,
 )
 
@@ -21,6 +23,7 @@ class SourceText:
     """Takes the profile's own copy, else a file under one of the folders, else the recorded path."""
 
     def __init__(self, profile: Profile, folders: Sequence[str | os.PathLike[str]] = ()) -> None:
+        self._profile = profile
         self._embedded = {_parts(path): text for path, text in profile.sources.items()}
         self._copies = profile.folder
         self._folders = [Path(folder) for folder in folders]
@@ -31,7 +34,7 @@ class SourceText:
 
     def lines(self, path: str) -> list[str] | None:
         if path not in self._lines:
-            text = self._embedded.get(_parts(path)) or self._from_disk(path)
+            text = self._embedded.get(_parts(path)) or _read(self._find(path))
             # Compilers end lines at these alone; splitlines() would break at a form feed too.
             self._lines[path] = (
                 re.split(r"\r\n|\n|\r", text.removesuffix("\n").removesuffix("\r")) if text else None
@@ -42,14 +45,27 @@ class SourceText:
         lines = self.lines(path) if path else None
         return lines[number - 1].strip() or None if lines and number and number <= len(lines) else None
 
-    def _from_disk(self, recorded: str) -> str | None:
+    def shareable(self) -> dict[str, str]:
+        """By path, the files that may leave this machine: a profile can name any file on it."""
+        contexts = self._profile.contexts
+        allowed = [folder.resolve() for folder in (Path(), *self._folders, self._copies) if folder]
+        texts = dict(self._profile.sources)
+        for path in (contexts.strings[file] for file in np.unique(contexts.file)):
+            found = None if _parts(path) in self._embedded else self._find(path)
+            real = found.resolve() if found else None
+            is_allowed = real and _SOURCE_NAME.fullmatch(real.name) and any(map(real.is_relative_to, allowed))
+            if is_allowed and (text := _read(real)):
+                texts[path] = text
+        return texts
+
+    def _find(self, recorded: str) -> Path | None:
         parts = _parts(recorded)
         if not parts or not _SOURCE_NAME.fullmatch(parts[-1]):
             return None
         copy = self._copies and self._copies / recorded.lstrip("/")
         try:
             path = copy if copy and copy.is_file() else self._best_match(parts) or Path(recorded)
-            return path.read_text("utf-8-sig", errors="replace") if path.is_file() else None
+            return path if path.is_file() else None
         except OSError:
             return None
 
@@ -72,6 +88,13 @@ class SourceText:
                 for name in filter(_SOURCE_NAME.fullmatch, names):
                     found[name].add(Path(folder, name))
         return found
+
+
+def _read(path: Path | None) -> str | None:
+    try:
+        return path.read_text("utf-8-sig", errors="replace") if path else None
+    except OSError:
+        return None
 
 
 def _parts(path: str) -> tuple[str, ...]:

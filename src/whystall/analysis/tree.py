@@ -2,14 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from whystall.analysis.quantities import Quantities
 from whystall.formulas import Formula, Scope
 from whystall.hardware.cause_model import CauseModel, Node, Split
 from whystall.profile.arrays import Floats, weighted_mean
 from whystall.profile.vocabulary import UNACCOUNTED
+
+# Shares that differ by less differ only by the rounding of floats.
+_DIGITS = 9
+
+
+class Terms(Protocol):
+    """The values that a model's formulas name, for each of some tracks or other parts of a subject."""
+
+    @property
+    def weights(self) -> Floats: ...
+
+    def each(self, name: str, /) -> Floats: ...
+
+    def combined(self, name: str, /) -> float: ...
+
+    def members(self, family: str, /) -> list[str]: ...
 
 
 @dataclass(frozen=True)
@@ -25,13 +41,18 @@ class Branch:
     is_work: bool
     is_split_part: bool = False
 
+    @property
+    def is_loss(self) -> bool:
+        return not (self.is_work or self.node.is_indicator or self.node.id.endswith(UNACCOUNTED))
 
-def evaluate_tree(model: CauseModel, quantities: Quantities) -> list[Branch]:
+
+def evaluate_tree(model: CauseModel, quantities: Terms) -> list[Branch]:
     """Parents first, and the children of a split largest first. Empty if the input has no cause data."""
     formulas = {node.id: node.share for node in model.cause if node.share}
     scope = Scope(model.define | formulas, quantities.each)
-    shares = {name: np.broadcast_to(scope(name), len(quantities.tracks)) for name in formulas}
-    roots = [node for node in model.cause if node.parent is None]
+    shares = {name: np.broadcast_to(scope(name), len(quantities.weights)) for name in formulas}
+    nodes = _present(model.cause, shares)
+    roots = [node for node in nodes if node.parent is None]
     has_tree = ~np.isnan([shares[node.id] for node in roots]).all(axis=0)
     branches = []
     for node in roots:
@@ -40,19 +61,20 @@ def evaluate_tree(model: CauseModel, quantities: Quantities) -> list[Branch]:
         seen = np.where(has_tree, np.nan_to_num(each), np.nan) if not np.isnan(each).all() else each
         share = weighted_mean(seen, quantities.weights)
         root = Branch(node, each, share, share, node.places, node.is_work)
-        branches += [root, *_descendants(root, model, shares, quantities)]
-    return branches if any(not np.isnan(branch.of_parent) for branch in branches) else []
+        branches += [root, *_descendants(root, nodes, shares, quantities)]
+    branches += _unaccounted(None, [branch for branch in branches if branch.node.parent is None])
+    return branches if any(not np.isnan(np.fmax(b.of_parent, b.share)) for b in branches) else []
 
 
 def bottleneck(branches: Sequence[Branch], track: int | None = None) -> list[str]:
     """The largest loss on levels 1 and 2, of one track or of all. The first wins a tie."""
     roots = {branch.node.id for branch in branches if branch.node.parent is None}
-    losses = [branch for branch in branches if not branch.is_work and branch.node.id != UNACCOUNTED]
+    losses = [branch for branch in branches if branch.is_loss]
 
     def size(branch: Branch) -> float:
         if track is not None:
-            return float(branch.each[track])
-        return branch.of_parent if np.isnan(branch.share) else branch.share
+            return round(float(branch.each[track]), _DIGITS)
+        return round(branch.of_parent if np.isnan(branch.share) else branch.share, _DIGITS)
 
     first = max((b for b in losses if b.node.parent is None and size(b) >= 0), key=size, default=None)
     second = max((b for b in losses if b.node.parent in roots and size(b) > 0), key=size, default=None)
@@ -61,16 +83,41 @@ def bottleneck(branches: Sequence[Branch], track: int | None = None) -> list[str
     return [first.node.id if first else str(second.node.parent), second.node.id]
 
 
+def _present(nodes: Sequence[Node], shares: Mapping[str, Floats]) -> list[Node]:
+    """An optional node needs a share, or a descendant with one."""
+    kept: list[Node] = []
+    for node in reversed(nodes):
+        if (
+            not node.is_optional
+            or not np.isnan(shares[node.id]).all()
+            or any(k.parent == node.id for k in kept)
+        ):
+            kept.append(node)
+    return kept[::-1]
+
+
+def _unaccounted(parent: Branch | None, children: Sequence[Branch]) -> list[Branch]:
+    """What parts that were measured one by one miss of their whole. It may be negative."""
+    parts, whole = [child for child in children if not child.node.is_indicator], parent.share if parent else 1
+    share = whole - sum(part.share for part in parts)
+    if len(parts) < 2 or not abs(round(share, _DIGITS)) > 0:
+        return []
+    name = parent.node.id if parent else None
+    node = Node(f"{name}.{UNACCOUNTED}" if name else UNACCOUNTED, UNACCOUNTED, name)
+    each = (parent.each if parent else 1) - np.sum([part.each for part in parts], axis=0)
+    return [Branch(node, each, share, share / whole if whole else np.nan, None, is_work=False)]
+
+
 def _descendants(
-    parent: Branch, model: CauseModel, shares: Mapping[str, Floats], quantities: Quantities
+    parent: Branch, model: Sequence[Node], shares: Mapping[str, Floats], quantities: Terms
 ) -> list[Branch]:
-    nodes = {node.id: node for node in model.cause if node.parent == parent.node.id}
+    nodes = {node.id: node for node in model if node.parent == parent.node.id}
     split = parent.node.split
     if split:
         parts = _split(split, quantities)
     else:
         with np.errstate(all="ignore"):
-            parts = {name: shares[name] / parent.each for name in nodes}
+            parts = {name: np.where(parent.each > 0, shares[name] / parent.each, np.nan) for name in nodes}
     # A track's parts count as much as the time that it spent in the parent.
     weights = quantities.weights * (1 if np.isnan(parent.share) else np.nan_to_num(parent.each))
     children = []
@@ -78,21 +125,21 @@ def _descendants(
         node = nodes.get(name) or Node(name, name.replace("_", " "), parent.node.id, f"Stalled on {name}")
         of_parent = weighted_mean(part, weights)
         share = 0.0 if parent.share == 0 else parent.share * of_parent
+        if not split and (node.is_optional or np.isnan(parent.share)):
+            share = weighted_mean(shares[name], quantities.weights)
         places = Formula(f"{{{split.places}.{name}}}") if split else node.places
-        children.append(
-            Branch(node, parent.each * part, share, of_parent, places, parent.is_work, bool(split))
-        )
+        each = parent.each * part if split else shares[name]
+        children.append(Branch(node, each, share, of_parent, places, parent.is_work, bool(split)))
     if split:
         children.sort(key=lambda child: (child.node.id == UNACCOUNTED, -child.of_parent, child.node.id))
-    return [
-        branch for child in children for branch in (child, *_descendants(child, model, shares, quantities))
-    ]
+    found = [b for child in children for b in (child, *_descendants(child, model, shares, quantities))]
+    return found + _unaccounted(parent, children)
 
 
-def _split(split: Split, quantities: Quantities) -> dict[str, Floats]:
+def _split(split: Split, quantities: Terms) -> dict[str, Floats]:
     """Each member's part on each track, from the first family that has any."""
     parts: dict[str, Floats] = {}
-    done = np.zeros(len(quantities.tracks), dtype=bool)
+    done = np.zeros(len(quantities.weights), dtype=bool)
     for family in split.by:
         members = [member for member in quantities.members(family) if member not in split.without]
         amounts = {member: quantities.each(f"{family}.{member}") for member in members}

@@ -20,10 +20,10 @@ def busiest_first(evidence: Evidence) -> list[Limit]:
 
 
 def summarize(evidence: Evidence) -> str:
-    return " ".join(f"{sentence}." for sentence in (_headline(evidence), _ceilings(evidence)) if sentence)
+    return " ".join(f"{sentence}." for sentence in (headline(evidence), _ceilings(evidence)) if sentence)
 
 
-def _headline(evidence: Evidence) -> str:
+def headline(evidence: Evidence) -> str:
     branches = {branch.node.id: branch for branch in evidence.tree}
     losses = [branches[name] for name in bottleneck(evidence.tree)]
     if not losses:

@@ -7,6 +7,7 @@ import click
 
 from whystall.cli.analyze import analyze
 from whystall.cli.explain import explain
+from whystall.cli.record import record
 from whystall.cli.source import source
 from whystall.cli.views import top, tree
 from whystall.errors import WhystallError
@@ -32,7 +33,7 @@ class _Whystall(click.Group):
 
 @click.group(
     cls=_Whystall,
-    commands=[analyze, top, tree, source, explain],
+    commands=[analyze, top, tree, source, record, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="whystall")
@@ -43,7 +44,8 @@ def main() -> None:
 
     \b
     Examples:
-      ncu --set full -o report ./app     record, after nvcc -lineinfo
+      whystall record cpu -- ./app       measure with perf, and report
+      whystall record gpu -- ./app       the same with Nsight Compute
       whystall report.ncu-rep            causes, lines and advice
       whystall source report.ncu-rep     the hot lines in their files
       whystall top database --stats      an HPCToolkit database's costs, across ranks

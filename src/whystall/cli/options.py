@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -41,3 +42,15 @@ output = click.option(
     type=click.Path(path_type=Path),
     help="Write there, whole or not at all.",
 )
+cpu = click.option("--cpu", metavar="NAME", help="The CPU's model, such as icelake, zen5 or neoverse-n2.")
+metrics_file = click.option(
+    "--metrics-file",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Take the top-down formulas, to their full depth, from Intel's, Linux's or Arm's JSON.",
+)
+
+
+def report(command: Callable[..., None]) -> Callable[..., None]:
+    """Those of every command that ends in a report."""
+    return source_dirs(limit(output_format(output(command))))

@@ -1,6 +1,5 @@
 """Where results go, and in which format."""
 
-import os
 import shutil
 import sys
 from collections.abc import Sequence
@@ -10,11 +9,13 @@ from typing import TYPE_CHECKING
 import click
 
 from whystall.errors import ChoiceError, InputError
+from whystall.files import replacing
 
 if TYPE_CHECKING:
     from rich.text import Text
 
 FORMATS = {"text": ".txt", "json": ".json", "csv": ".csv"}
+SAVED = ".whystall"
 
 _WIDTH_OF_FILES, _MOST_WIDTH = 110, 130
 
@@ -58,10 +59,8 @@ class Output:
         if self._file is None:
             click.echo(data, nl=False)
             return
-        try:
-            _write_whole(self._file, data)
-        except OSError as error:
-            raise InputError(str(self._file), f"cannot write it: {str(error.strerror).lower()}") from None
+        with replacing(self._file) as file:
+            file.write(data)
 
 
 def _format_of(file: Path | None) -> str:
@@ -70,17 +69,3 @@ def _format_of(file: Path | None) -> str:
     if suffix not in by_suffix:
         raise ChoiceError(f"{file}: no format has this suffix, and -f names none", FORMATS.values())
     return by_suffix[suffix]
-
-
-def _write_whole(file: Path, data: bytes) -> None:
-    if file.exists() and not file.is_file():
-        # A device or a pipe cannot be replaced.
-        file.write_bytes(data)
-        return
-    target = file.resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(data)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)

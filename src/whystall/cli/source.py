@@ -12,15 +12,14 @@ from whystall.cli.output import Output
 @options.paths
 @options.kernel
 @options.launch
-@options.source_dirs
+@options.cpu
 @click.option("--instructions", is_flag=True, help="List the instructions under each hot line.")
-@options.limit
-@options.output_format
-@options.output
+@options.report
 def source(
     paths: tuple[str, ...],
     kernel: str | None,
     launch: int | None,
+    cpu: str | None,
     source_dirs: tuple[Path, ...],
     instructions: bool,
     limit: int | None,
@@ -37,6 +36,7 @@ def source(
       whystall source report.ncu-rep --kernel gemm --instructions
     """
     from whystall import api
+    from whystall.analysis.cpu.choice import CpuChoice
     from whystall.reports import json
     from whystall.reports.text import source as text
 
@@ -48,6 +48,7 @@ def source(
         source_dirs=source_dirs,
         limit=limit,
         instructions=instructions,
+        cpu=CpuChoice(cpu),
     )
     if destination.format == "json":
         destination.write(json.render(annotation))

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from whystall.formulas.operations import Operation
-from whystall.formulas.parser import parse
+from whystall.formulas.parser import Steps, parse
 from whystall.profile.arrays import Floats
 
 Lookup: TypeAlias = Callable[[str], Floats | float]
@@ -16,9 +16,10 @@ Lookup: TypeAlias = Callable[[str], Floats | float]
 class Formula:
     """A parsed expression. A missing operand or a result that is not finite gives a missing result."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, steps: Steps | None = None) -> None:
+        """`steps` are for text in another dialect than ours."""
         self.text = text
-        self._steps = parse(text)
+        self._steps = steps or parse(text)
         self.names = frozenset(step for step in self._steps if isinstance(step, str))
 
     def __repr__(self) -> str:

@@ -48,6 +48,14 @@ OPERATORS = {
     "if": Operation(_choose, 3),
 }
 
+# In vendors' thresholds, one operand can settle the result though the other is missing.
+VENDOR_OPERATORS = OPERATORS | {
+    "|": Operation(lambda a, b: np.where((abs(a) > 0) | (abs(b) > 0), 1, 0 * (a + b)), 2),
+    "&": Operation(lambda a, b: np.where((a == 0) | (b == 0), 0, 1 + 0 * (a + b)), 2),
+    "^": _truth(np.logical_xor),
+    "%": Operation(np.fmod, 2),
+}
+
 FUNCTIONS = {
     "min": Operation(lambda *values: reduce(np.minimum, values), None),
     "max": Operation(lambda *values: reduce(np.maximum, values), None),
@@ -63,4 +71,14 @@ FUNCTIONS = {
     # The only two that can turn a missing operand into a value.
     "known": Operation(lambda a: np.where(np.isnan(a), 0.0, 1.0), 1),
     "first_known": Operation(_first_known, None),
+}
+
+VENDOR_FUNCTIONS = {
+    "min": FUNCTIONS["min"],
+    "max": FUNCTIONS["max"],
+    "abs": FUNCTIONS["abs"],
+    "d_ratio": Operation(lambda a, b: np.where(b == 0, 0 * a, np.divide(a, b)), 2),
+    "has_event": FUNCTIONS["known"],
+    # How many units of the uncore a count sums, which no recording says.
+    "source_count": Operation(lambda a: a * np.nan, 1),
 }

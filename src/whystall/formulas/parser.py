@@ -51,7 +51,9 @@ QUOTED: /\{[^{}]+\}/
 
 
 @v_args(inline=True)
-class _ToSteps(Transformer[Token, Steps]):
+class ToSteps(Transformer[Token, Steps]):
+    operators, functions = OPERATORS, FUNCTIONS
+
     def number(self, token: Token) -> Steps:
         return (float(token),)
 
@@ -65,7 +67,7 @@ class _ToSteps(Transformer[Token, Steps]):
         return (token[1:-1],)
 
     def binary(self, left: Steps, operator: Token, right: Steps) -> Steps:
-        return (*left, *right, OPERATORS[operator])
+        return (*left, *right, self.operators[operator.replace(" ", "")])
 
     def negate(self, _sign: Token, operand: Steps) -> Steps:
         return (*operand, OPERATORS["negate"])
@@ -80,9 +82,9 @@ class _ToSteps(Transformer[Token, Steps]):
         return self.choose(then, condition, otherwise)
 
     def call(self, name: Token, *arguments: Steps) -> Steps:
-        if name not in FUNCTIONS:
-            raise FormulaError(f"there is no function '{name}'; there are {', '.join(FUNCTIONS)}")
-        apply, arity = FUNCTIONS[name]
+        if name not in self.functions:
+            raise FormulaError(f"there is no function '{name}'; there are {', '.join(self.functions)}")
+        apply, arity = self.functions[name]
         if arity not in (None, len(arguments)):
             raise FormulaError(f"'{name}' takes {arity} argument{'s' * (arity != 1)}, not {len(arguments)}")
         return (*chain(*arguments), Operation(apply, len(arguments)))
@@ -90,13 +92,17 @@ class _ToSteps(Transformer[Token, Steps]):
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_ToSteps())
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=ToSteps())
 
 
 @lru_cache(maxsize=1024)
 def parse(text: str) -> Steps:
+    return parse_with(_parser(), text)
+
+
+def parse_with(parser: Lark, text: str) -> Steps:
     try:
-        return cast("Steps", _parser().parse(text))
+        return cast("Steps", parser.parse(text))
     except UnexpectedInput as error:
         ended = getattr(error, "token", None) == ""
         problem = "it ends too soon" if ended else f"did not expect '{text[error.pos_in_stream :].strip()}'"

@@ -3,6 +3,8 @@
 from functools import cache
 from importlib.resources import files
 
+from msgspec import field
+
 from whystall.formulas import Formula, Template
 from whystall.hardware import Table, decode
 from whystall.profile import Basis
@@ -24,10 +26,18 @@ class Node(Table):
     parent: str | None = None
     headline: str = ""
     """The sentence that opens a report when this is the bottleneck."""
+    category: int | None = None
+    """Its number in Score-P's top-down plugin."""
     share: Formula | None = None
     """Of all slots. None for a child of a split, of which the node gives only the words."""
     is_work: bool = False
     """It and its children are never the bottleneck."""
+    is_optional: bool = False
+    """It is left out where its share is not known."""
+    is_indicator: bool = False
+    """It measures something else than slots, and stands outside the sums."""
+    threshold: Formula | None = None
+    """Whether the vendor would have the user look at it."""
     places: Formula | None = None
     """Evaluated for each line."""
     split: Split | None = None
@@ -67,21 +77,40 @@ class Ceiling(Table):
 
 class CauseModel(Table):
     define: dict[str, Formula]
-    line_metrics: list[str]
-    """What a line's share is of: the first of these that the input has for lines."""
     savable: Formula
     """The part of the time on which a change to the code can act."""
     ceilings: dict[str, Ceiling]
-    phrases: dict[str, dict[str, Formula]]
-    """Words that templates may use, and the condition for each choice of them."""
-    names: dict[str, str]
-    """How to write resources and members of families."""
     cause: list[Node]
     """Parents first."""
     indicator: list[Indicator]
-    check: list[Check]
+    deeper: dict[str, list[str]] = field(default_factory=dict)
+    """By parent, nodes that are indicators and have only the share that is given for them."""
+    line_metrics: list[str] = field(default_factory=list)
+    """What a line's share is of: the first of these that the input has for lines."""
+    phrases: dict[str, dict[str, Formula]] = field(default_factory=dict)
+    """Words that templates may use, and the condition for each choice of them."""
+    names: dict[str, str] = field(default_factory=dict)
+    """How to write resources and members of families."""
+    check: list[Check] = field(default_factory=list)
+
+
+def deeper_node(name: str, parent: str, threshold: Formula | None = None) -> Node:
+    share = Formula(f"{{given.{name}}}")
+    return Node(
+        name,
+        name.replace("_", " "),
+        parent,
+        share=share,
+        is_optional=True,
+        is_indicator=True,
+        threshold=threshold,
+    )
 
 
 @cache
 def cause_model(name: str) -> CauseModel:
-    return decode(files(__package__) / "models" / f"{name}.toml", CauseModel)
+    model = decode(files(__package__) / "models" / f"{name}.toml", CauseModel)
+    model.cause += [
+        deeper_node(child, parent) for parent, children in model.deeper.items() for child in children
+    ]
+    return model

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 from whystall.errors import ChoiceError
 from whystall.hardware import decode
-from whystall.hardware.cause_model import cause_model
 from whystall.hardware.rule import Explanation, rules
 
 
@@ -22,14 +21,19 @@ def all_topics() -> list[Topic]:
     topics, package = [], files(__package__)
     for model in sorted(folder.name for folder in (package / "rules").iterdir()):
         causes = {name: [c for case in rule.case for c in case.causes] for name, rule in rules(model).items()}
-        if (file := package / "explanations" / f"{model}.toml").is_file():
-            explained = decode(file, dict[str, Explanation])
-            for node in cause_model(model).cause:
-                topics.append(
-                    Topic(node.id, "cause", explained[node.id], [r for r in causes if node.id in causes[r]])
-                )
+        file = package / "explanations" / f"{model}.toml"
+        explained = decode(file, dict[str, Explanation]) if file.is_file() else {}
+        for cause, explanation in explained.items():
+            topics.append(Topic(cause, "cause", explanation, [r for r in causes if cause in causes[r]]))
         for name, rule in rules(model).items():
-            topics.append(Topic(name, "rule", rule.explain, list(dict.fromkeys(causes[name]))))
+            topics.append(
+                Topic(
+                    name,
+                    "rule",
+                    rule.explain or explained[causes[name][0]],
+                    list(dict.fromkeys(causes[name])),
+                )
+            )
     return topics
 
 

@@ -21,6 +21,8 @@ class Case(Table):
     fix: list[Template]
     where: Formula | None = None
     """Evaluated for each line. The largest is the finding's."""
+    is_where_its_cause_is: bool = False
+    """In place of `where`."""
     leaves: dict[str, Formula] = msgspec.field(default_factory=dict)
     """For each resource that the fix touches, a guess at its load afterwards, as a part of today's time."""
     leaves_at_least: dict[str, Formula] = msgspec.field(default_factory=dict)
@@ -50,7 +52,8 @@ class Explanation(Table):
 class Rule(Table):
     case: list[Case]
     """For each launch, the first that holds is used."""
-    explain: Explanation
+    explain: Explanation | None = None
+    """None if that of its first cause says it all."""
     wins_ties: bool = False
 
 

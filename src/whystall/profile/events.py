@@ -11,9 +11,6 @@ RECORDED_WEIGHT = "recorded_weight"
 UNRECORDED = "unrecorded"
 """`unrecorded.CAUSE` is the weight for which that cause's share is not known, if there is any."""
 
-REPEAT_MARK = "__"
-"""A recording tells a repeated event apart by a name such as cycles__2."""
-
 _EVENT = re.compile(
     r"(?:(?P<prefix>[^/]+)/(?P<terms>[^/]*?)(?::(?P<inner>[a-zA-Z]+))?/:?(?P<after>[a-zA-Z]*)"
     r"|(?P<bare>.*?)(?::(?P<modifiers>[ukhIGHpPSDWebR]+))?)(?: \[(?P<pmu>\w+)\])?"
@@ -47,13 +44,17 @@ def parse_event(text: str) -> Event:
     assert found
     modifiers = found["modifiers"] or (found["inner"] or "") + (found["after"] or "")
     prefix, terms = (found["prefix"] or "").lower(), (found["terms"] or found["bare"] or "").lower()
-    terms = ",".join(term for term in terms.split(",") if not _SAMPLING_TERM.fullmatch(term))
+    terms = ",".join(term for term in terms.split(",") if not (prefix and _SAMPLING_TERM.fullmatch(term)))
     if not prefix or prefix == "cpu" or _CORE_PMU.fullmatch(prefix):
         name, pmu = _spelt(terms), "" if prefix == "cpu" else prefix or found["pmu"] or ""
     else:
         # Another unit's event, or a name that has terms of its own.
         name, pmu = f"{prefix}/{_spelt(terms)}/" if terms else prefix, ""
-    return Event(re.sub(f"{REPEAT_MARK}[0-9]+$", "", name), pmu, modifiers)
+    return Event(name, pmu, modifiers)
+
+
+def is_recorded_share(event: Event) -> bool:
+    return event.name.partition(".")[0] in (RECORDED, RECORDED_WEIGHT, UNRECORDED)
 
 
 def name_metrics(events: Sequence[Event]) -> list[Event]:

@@ -13,7 +13,7 @@ _KNOWN = {
         "Record with Nsight Compute: ncu --set full -o report PROGRAM"
     ),
     r"\A\s*<(!doctype )?html": "it is a web page. If it was downloaded, get the raw file",
-    r"\A\x7fELF": "it is a program, not a profile. Record one with: ncu --set full -o report PROGRAM",
+    r"\A\x7fELF": "it is a program, not a profile. Profile it with `whystall record`",
     r"ERR_NVGPUCTRPERM": (
         "it holds no results, because ncu was denied the GPU's counters (ERR_NVGPUCTRPERM). "
         "Run ncu as root, or ask the administrator to allow profiling"
@@ -30,7 +30,7 @@ def refusal(file: Input, formats: Sequence[str]) -> str:
     if file.is_folder:
         if file.path and any(file.path.glob("*.hpcrun")):
             return "it holds HPCToolkit's raw measurements. Make a database of them with `hpcprof`"
-        return "it is a folder with no meta.db or experiment.xml in it"
+        return "it is a folder with no meta.db, experiment.xml or OTF2 anchor file in it"
     head = file.head()
     for pattern, cause in _KNOWN.items():
         if re.search(pattern, head, re.IGNORECASE | re.MULTILINE):

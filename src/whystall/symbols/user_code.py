@@ -14,6 +14,7 @@ _NOT_THE_USERS = re.compile(
     # Languages that compile kernels at run time
     | -packages/(nvidia|triton/language|numba|numba_cuda|cupy/_core/include)/
     | /\.julia/packages/ | /share/julia/
+    | ^/rustc/[0-9a-f]+/ | /\.cargo/registry/
     """,
     re.VERBOSE,
 )

@@ -1,6 +1,5 @@
 """Books an amount that was measured over a stretch of time on the contexts that ran in it."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -42,27 +41,12 @@ class Stopwatch:
                 self.stretch.ticks[context] += ticks
 
 
-class SpreadIntervals(Intervals):
-    def spread(self, metric: str, track: int, start: float, end: float, value: float) -> None:
-        """Evenly over that time."""
-        # This makes the intervals long enough. The very end belongs to the next one, which must not open.
-        self.add(metric, track, math.nextafter(end, 0), 0)
-        length = self._length
-        first, last = int(start / length), int(math.nextafter(end, 0) / length)
-        if first >= last:
-            self._sums[metric, track, last] += value
-            return
-        for interval in range(first, last + 1):
-            inside = min(end, (interval + 1) * length) - max(start, interval * length)
-            self._sums[metric, track, interval] += value * max(inside, 0) / (end - start)
-
-
 class Ledger:
     """Of the whole trace. It holds the contexts' amounts only for the track that is being read."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self.intervals = SpreadIntervals()
+        self.intervals = Intervals()
         self.totals, self.divided = defaultdict[str, float](float), defaultdict[str, float](float)
         """By metric: all that was booked, and the part of it that more than one context shared."""
         self.start_track(0)

@@ -33,7 +33,7 @@ def caveats(parts: Sequence[Part], events: Iterable[Sampled], main: Sampled) -> 
         yield Caveat(
             "repeated-event",
             f"perf does not tell apart events that have one name, so the values of {', '.join(repeated)} are "
-            "the mean of the copies. Name each, as in `-e cycles/name=cycles__2/`.",
+            "the mean of the copies. Spell each differently, as in `-e cycles/freq=998/`.",
         )
     for part in parts:
         yield from part.caveats

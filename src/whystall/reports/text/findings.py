@@ -33,8 +33,8 @@ def gain(estimate: Gain) -> str:
 
 def _heading(number: int, finding: Finding, width: int) -> Iterator[Text]:
     heading = Text(f"{number}. {finding.title}", "bold")
-    if finding.line:
-        heading.append(f", {words.place(finding.file, finding.line)}", "cyan")
+    if finding.line or finding.function:
+        heading.append(f", {words.place(finding.file, finding.line, finding.function)}", "cyan")
     heading.append(f" [{finding.rule}]", "not bold dim")
     saves = gain(finding.gain)
     if len(heading) + len(saves) + 2 > width:

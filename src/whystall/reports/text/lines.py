@@ -14,8 +14,9 @@ _NOTABLE_SHARE, _NOTABLE_PART = 0.02, 0.25
 
 def lines(subject: Subject, width: int) -> Iterator[Text]:
     rows = subject.lines
-    if not any(row.line for row in rows) and sum(row.share for row in rows[1:]) < _NOTABLE_SHARE:
-        # The table would only repeat the subject's name.
+    is_one_place = sum(row.share for row in rows[1:]) < _NOTABLE_SHARE
+    if not any(row.line for row in rows) and (is_one_place or subject.hot_functions):
+        # The table would only repeat the subject's name, or its functions.
         return
     yield heading(subject)
     names = [_name(row) for row in rows]

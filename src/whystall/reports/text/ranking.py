@@ -1,4 +1,4 @@
-"""The ranked table that opens a report of many kernels."""
+"""The ranked table that opens a report of many kernels or runs."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,18 +8,19 @@ from whystall.analysis.results import Subject
 from whystall.reports.text import words
 
 _RESOURCES = {"dram": "DRAM", "l2": "L2", "l1": "L1"}
-_HEADINGS = ("kernel", "launches", "time", "share", "busiest", "largest loss")
+_HEADINGS = ("launches", "time", "share", "busiest", "largest loss")
 _NUMERIC = (1, 2, 3)
 
 
 def ranking(subjects: Sequence[Subject], width: int) -> Iterator[Text]:
     rows = [_cells(subject) for subject in subjects]
-    used = [n for n in range(len(_HEADINGS)) if any(row[n] for row in rows)]
-    widths = {n: max(len(row[n]) for row in (_HEADINGS, *rows)) for n in used}
+    headings = ("kernel" if subjects[0].kind == "kernel" else "run", *_HEADINGS)
+    used = [n for n in range(len(headings)) if any(row[n] for row in rows)]
+    widths = {n: max(len(row[n]) for row in (headings, *rows)) for n in used}
     widths[0] = min(widths[0], max(width - sum(widths[n] + 2 for n in used[1:]), 24))
-    for row in (_HEADINGS, *rows):
+    for row in (headings, *rows):
         cells = (row[n].rjust(widths[n]) if n in _NUMERIC else words.padded(row[n], widths[n]) for n in used)
-        yield Text(words.clipped("  ".join(cells).rstrip(), width), "bold" if row is _HEADINGS else "")
+        yield Text(words.clipped("  ".join(cells).rstrip(), width), "bold" if row is headings else "")
 
 
 def length(subject: Subject) -> str:
@@ -30,7 +31,7 @@ def _cells(subject: Subject) -> tuple[str, ...]:
     limit = subject.limit
     return (
         subject.short_name,
-        f"{subject.launches:,}" if subject.launches else "",
+        f"{subject.launches:,}" if subject.launches and subject.kind == "kernel" else "",
         length(subject),
         "" if subject.share is None else words.percent(subject.share),
         f"{_RESOURCES.get(limit.resource, limit.resource)} {limit.utilization:.0%}" if limit else "",

@@ -11,6 +11,7 @@ from whystall.reports.text import words
 from whystall.reports.text.calls import hot_functions, hot_path
 from whystall.reports.text.findings import findings
 from whystall.reports.text.lines import lines
+from whystall.reports.text.parts import events, tables
 from whystall.reports.text.ranking import length, ranking
 from whystall.reports.text.tree import Detail, tree
 
@@ -29,7 +30,7 @@ class _Layout(NamedTuple):
 
 def _roomy(detailed: int, findings: int) -> _Layout:
     return _Layout(
-        Limits(12, detailed, causes=5, lines=5, findings=5, least_part=0.001),
+        Limits(12, detailed, causes=5, lines=5, findings=5, tracks=4, least_part=0.001),
         Detail(2, shows_lanes=True),
         findings,
     )
@@ -37,7 +38,9 @@ def _roomy(detailed: int, findings: int) -> _Layout:
 
 def _compact(detailed: int) -> _Layout:
     return _Layout(
-        Limits(8, detailed, causes=3, lines=2, findings=2, least_part=0.01), Detail(1, shows_lanes=False), 1
+        Limits(8, detailed, causes=3, lines=2, findings=2, tracks=2, least_part=0.01),
+        Detail(1, shows_lanes=False),
+        1,
     )
 
 
@@ -75,7 +78,7 @@ def title(subject: Subject, width: int) -> Text:
     if subject.launches and subject.launches > 1 and subject.seconds:
         time += f" in all, {words.duration(subject.seconds / subject.launches)} each"
     if subject.kind == "program":
-        facts = [subject.device, time and f"{time} on its longest track", subject.basis]
+        facts = [subject.device, time, subject.basis]
     else:
         facts = [
             subject.device,
@@ -108,9 +111,11 @@ def _render(
             _header(subject, width),
             tree(subject, width, layout.tree) if subject.causes else _occupancy(subject),
         ]
-        parts += [hot_functions(subject, width), lines(subject, width)]
+        is_whole = layout is _EVERYTHING
+        parts += [*tables(subject, width, is_whole=is_whole), events(subject, is_whole=is_whole)]
+        parts += [iter(()) if subject.functions else hot_functions(subject, width), lines(subject, width)]
         parts += [
-            hot_path(subject, width, is_whole=layout is _EVERYTHING),
+            hot_path(subject, width, is_whole=is_whole),
             findings(subject, width, in_full=layout.findings_in_full),
         ]
         blocks += parts if layout.tree.shows_lanes else [(line for part in parts for line in part)]
@@ -123,7 +128,9 @@ def _next_steps(detailed: Sequence[Subject], *, has_more: bool) -> Iterator[Text
     if found := [finding for subject in detailed for finding in subject.findings]:
         alone = "Each gain is for that fix alone. " * any(len(subject.findings) > 1 for subject in detailed)
         yield Text(f"{alone}Next: whystall explain {found[0].rule}", "dim")
-    if has_more:
+    if has_more and detailed[0].kind == "program":
+        yield Text("For all the runs, add --limit 0.", "dim")
+    elif has_more:
         yield Text("For another kernel, add --kernel REGEX or --launch N; for all, --limit 0.", "dim")
 
 

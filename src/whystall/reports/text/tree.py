@@ -7,12 +7,24 @@ from typing import NamedTuple
 from rich.text import Text
 
 from whystall.analysis.results import Cause, Subject
+from whystall.profile.vocabulary import UNACCOUNTED
 from whystall.reports.text import words
 
 # Narrower than this, the tree has shorter bars and no seconds, to leave room for the lines.
 _WIDE = 100
 _LEAST_PLACE_WIDTH = 24
-_STYLES = {"issued": "green", "stalled": "red", "idle": "yellow"}
+_STYLES = {
+    "issued": "green",
+    "stalled": "red",
+    "idle": "yellow",
+    "retiring": "green",
+    "bad_speculation": "magenta",
+    "frontend_bound": "yellow",
+    "backend_bound": "red",
+}
+# Less than this shows as 0.0%.
+_LEAST_VISIBLE = 0.0005
+_LEAST_DEEPER_SHARE = 0.05
 # A second line is worth naming beside a cause if it has this much of it.
 _NOTABLE_PART = 0.15
 
@@ -34,7 +46,8 @@ class _Row(NamedTuple):
 def tree(subject: Subject, width: int, detail: Detail) -> Iterator[Text]:
     children = defaultdict(list)
     for cause in subject.causes:
-        children[cause.parent, cause.indicator].append(cause)
+        if _is_shown(cause, subject, detail):
+            children[cause.parent, cause.detail is not None].append(cause)
     if not detail.shows_lanes:
         children.pop(("issued", False), None)
     rows = list(_rows(children, None, "", ""))
@@ -48,24 +61,45 @@ def tree(subject: Subject, width: int, detail: Detail) -> Iterator[Text]:
     labels = [_label(row, has_id=has_ids) for row in rows]
     label_width = max(map(len, labels), default=0)
     has_lines = any(line.line for line in subject.lines)
-    yield Text("issue slots" if is_absolute else "stalls", "bold")
+    slots = "issue slots" if subject.kind == "kernel" else "pipeline slots"
+    yield Text(slots if is_absolute else "stalls", "bold")
     said: set[str | None] = set()
     for row, label in zip(rows, labels, strict=True):
         label.pad_right(label_width - len(label))
-        yield _line(row.cause, label, row.style, width, is_absolute=is_absolute, has_lines=has_lines)
+        line = _line(row.cause, label, row.style, width, is_absolute=is_absolute)
+        is_leaf = not any(not child.indicator for child in children[row.cause.id, False])
+        if row.cause.parent == "stalled" or (
+            subject.kind == "program" and is_leaf and (row.cause.share or 0) >= 0.01
+        ):
+            line.append(_where(row.cause, width - len(line) - 2, has_lines=has_lines), "cyan")
+        yield line
         if row.cause in explained:
             indicators = children[row.cause.id, True]
             if detail.causes_with_indicators is not None:
                 indicators = _selected([each for each in indicators if each.detail not in said])
                 said |= {each.detail for each in indicators}
-            yield from (Text(line, "dim") for line in _packed(_phrases(indicators), f"{row.below}  ", width))
+            stem = row.below + ("│ " if any(other.cause.parent == row.cause.id for other in rows) else "  ")
+            yield from (Text(line, "dim") for line in _packed(_phrases(indicators), stem, width))
+
+
+def _is_shown(cause: Cause, subject: Subject, detail: Detail) -> bool:
+    if cause.title == UNACCOUNTED and subject.kind == "program":
+        return abs(cause.share or 0) >= _LEAST_VISIBLE
+    if cause.indicator and cause.detail is None and detail.causes_with_indicators is not None:
+        # A vendor's tree has a hundred nodes, and its thresholds say which to look at.
+        is_large = cause.share is None or cause.share >= _LEAST_DEEPER_SHARE
+        return is_large if cause.over_threshold is None else cause.over_threshold
+    return True
 
 
 def _rows(
     children: dict[tuple[str | None, bool], list[Cause]], parent: str | None, stem: str, style: str
 ) -> Iterator[_Row]:
     # What is unknown below level 1 has a warning, and needs no row.
-    listed = [c for c in children[parent, False] if parent is None or c.of_parent is not None]
+    def is_known(cause: Cause) -> bool:
+        return (cause.share, cause.of_parent) != (None, None) or any(map(is_known, children[cause.id, False]))
+
+    listed = [cause for cause in children[parent, False] if parent is None or is_known(cause)]
     for cause in listed:
         branch, below = ("└─ ", "   ") if cause is listed[-1] else ("├─ ", "│  ")
         row = _Row(cause, stem + branch, stem + below, _STYLES.get(cause.id, style))
@@ -76,6 +110,7 @@ def _rows(
 def _label(row: _Row, *, has_id: bool) -> Text:
     cause = row.cause
     label = Text(row.branch + words.printable(cause.title))
+    label.append(" (indicator)" * cause.indicator, "dim")
     if (
         has_id
         and cause.parent == "stalled"
@@ -86,21 +121,22 @@ def _label(row: _Row, *, has_id: bool) -> Text:
     return label
 
 
-def _line(cause: Cause, line: Text, style: str, width: int, *, is_absolute: bool, has_lines: bool) -> Text:
+def _line(cause: Cause, line: Text, style: str, width: int, *, is_absolute: bool) -> Text:
     share = cause.share if is_absolute else cause.of_parent
     line.append(f" {words.percent(share):>6} ", "bold" if cause.parent is None else "")
-    line.append(words.bar(share, 10 if width >= _WIDE else 6), style)
+    line.append(words.bar(None if cause.indicator else share, 10 if width >= _WIDE else 6), style)
     line.append(f" {words.duration(cause.seconds):>7}" if width >= _WIDE else "", "dim")
-    if has_lines and cause.parent == "stalled":
-        top = [place for place in cause.lines[:2] if not place.folded]
-        top = top[:1] + [place for place in top[1:] if place.share >= _NOTABLE_PART]
-        names = [words.place(place.file, place.line, place.function) for place in top]
-        if len(top) == 2 and top[0].file and top[0].file == top[1].file:
-            names[1] = str(top[1].line)
-        room = width - len(line) - 2
-        both = ", ".join(names)
-        line.append(f"  {both if len(both) <= room else words.clipped_start(names[0], room)}", "cyan")
     return line
+
+
+def _where(cause: Cause, room: int, *, has_lines: bool) -> str:
+    top = [place for place in (cause.lines if has_lines else cause.functions)[:2] if not place.folded]
+    top = top[:1] + [place for place in top[1:] if place.share >= _NOTABLE_PART]
+    names = [words.place(place.file, place.line, place.function) for place in top]
+    if len(top) == 2 and top[0].file and top[0].file == top[1].file:
+        names[1] = str(top[1].line)
+    both = ", ".join(names)
+    return f"  {both if len(both) <= room or not names else words.clipped_start(names[0], room)}"
 
 
 def _selected(indicators: Sequence[Cause]) -> list[Cause]:

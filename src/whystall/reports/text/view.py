@@ -36,7 +36,7 @@ def _title(view: View) -> Text:
     kind = view.view if view.view in ("top-down", "callers") else f"by {view.view}"
     return Text.assemble(
         (words.printable(view.metric.name), "bold"),
-        f" · total {words.figure(view.total)} · {tracks} · {kind}",
+        f" · total {words.figure(view.total)}{_unit(view)} · {tracks} · {kind}",
     )
 
 
@@ -109,3 +109,9 @@ def _stems(rows: Sequence[Row]) -> Iterator[str]:
         below.append((stem + under)[-_WIDEST_STEM:])
         previous_depth = depth
         yield stem + branch
+
+
+def _unit(view: View) -> str:
+    """Unless the metric's name says it."""
+    name, unit = view.metric.name, view.metric.unit
+    return "" if unit in name or unit == "events" else f" {words.printable(unit)}"

@@ -57,6 +57,8 @@ def duration(seconds: float | None) -> str:
     """To three figures."""
     if seconds is None:
         return ""
+    if seconds < 0:
+        return f"-{duration(-seconds)}"
     rounded = float(f"{seconds:.3g}")
     scale, unit = next(
         ((s, u) for s, u in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")) if rounded >= s), (1e-9, "ns")

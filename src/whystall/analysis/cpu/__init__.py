@@ -1,0 +1,1 @@
+"""The top-down tree of a program on a CPU, from its events."""

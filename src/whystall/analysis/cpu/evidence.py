@@ -1,0 +1,100 @@
+"""All that is known of a run on a CPU."""
+
+from functools import cached_property
+
+import numpy as np
+
+from whystall.analysis.cpu.binding import Binding
+from whystall.analysis.cpu.choice import Chosen
+from whystall.analysis.cpu.counters import Counters, Parts
+from whystall.analysis.cpu.parts import Run
+from whystall.analysis.evidence import Evidence
+from whystall.analysis.lines import LineIndex, Lines
+from whystall.analysis.results import Place
+from whystall.analysis.tree import Branch, evaluate_tree
+from whystall.analysis.views.flat import NO_CONTEXT
+from whystall.formulas import Lookup
+from whystall.profile import Entries
+from whystall.profile.arrays import Floats
+from whystall.profile.vocabulary import UNACCOUNTED
+
+# A small step along each part's counts, and the digits of its effect that floats then hold.
+_STEP, _DIGITS = 1e-6, 8
+
+
+class CpuEvidence(Evidence):
+    """Its quantities are those of the whole run, as a single part."""
+
+    quantities: Counters
+
+    def __init__(self, run: Run, chosen: Chosen) -> None:
+        self.run, self.binding = run, Binding(chosen.cpu, run.counted)
+        self._is_doubtful = any(caveat.code == "impossible-values" for caveat in run.profile.caveats)
+        super().__init__(run.profile, run.subject, chosen.model, self.counters(run.whole()))
+
+    def counters(self, parts: Parts) -> Counters:
+        return Counters(self.binding, parts, is_doubtful=self._is_doubtful)
+
+    @cached_property
+    def unexplained(self) -> float:
+        """By how much level 1 misses the whole, beyond what causes that are not known may have."""
+        level1 = [b.share for b in self.tree if b.node.parent is None and b.node.id != UNACCOUNTED]
+        missing = 1 - float(np.nansum(level1))
+        may_lack = np.isnan([*level1, float(self.combined("smt"))]).any() or not level1
+        return min(missing, 0) if may_lack else missing
+
+    @cached_property
+    def lines(self) -> Lines:
+        everything = np.arange(len(self.profile.contexts))
+        own = np.nan_to_num(self.counters(self.run.groups(everything, len(everything))).slots())
+        return Lines(
+            LineIndex(self.profile.contexts), Entries(0 * everything, everything, own), everything[:0]
+        )
+
+    @cached_property
+    def by_line(self) -> Parts:
+        return self.run.groups(self.lines.rows_of(np.arange(len(self.profile.contexts))), len(self.lines))
+
+    @cached_property
+    def by_function(self) -> tuple[list[str], Parts]:
+        contexts = self.profile.contexts
+        functions, group = np.unique(contexts.function, return_inverse=True)
+        return [contexts.strings[name] or NO_CONTEXT for name in functions], self.run.groups(
+            group, len(functions)
+        )
+
+    def line_terms(self) -> Lookup:
+        return self.counters(self.by_line).each
+
+    def amounts_by_line(self, branch: Branch) -> Floats | None:
+        return self._line_amounts.get(branch.node.id)
+
+    def functions(self, branch: Branch) -> list[Place]:
+        amounts = self._function_amounts.get(branch.node.id, np.zeros(0))
+        rows = np.argsort(-amounts, kind="stable")[: np.count_nonzero(amounts)].tolist()
+        return [
+            Place(None, None, self.by_function[0][row], float(amounts[row] / amounts.sum())) for row in rows
+        ]
+
+    @cached_property
+    def _line_amounts(self) -> dict[str, Floats]:
+        return self._amounts(self.by_line) if self.run.has_places else {}
+
+    @cached_property
+    def _function_amounts(self) -> dict[str, Floats]:
+        return self._amounts(self.by_function[1]) if self.run.has_places else {}
+
+    def _amounts(self, parts: Parts) -> dict[str, Floats]:
+        """How each cause's slots change with each part's counts. The changes add up to the whole.
+
+        A part's own share times its slots would be the same, but events are sampled one by one, and a line
+        with a stall's samples may have none of the cycles' to divide by.
+        """
+        rest = self.counters(self.run.less(parts, _STEP))
+        without = {branch.node.id: branch.each * rest.slots() for branch in evaluate_tree(self.model, rest)}
+        amounts = {}
+        for branch in self.tree:
+            if branch.node.share and (whole := branch.share * self.quantities.slots().item()) > 0:
+                part = (1 - without.get(branch.node.id, rest.weights * np.nan) / whole) / _STEP
+                amounts[branch.node.id] = np.fmax(np.round(part, _DIGITS), 0)
+        return amounts

@@ -1,0 +1,111 @@
+"""Plans a run of `perf record`.
+
+Each event is sampled by itself. Reading a whole group at each sample (`:S`) would take fewer interrupts,
+but before Linux 6.12 it silently leaves out every thread but the first.
+"""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from whystall.errors import WhystallError
+from whystall.hardware.cpu import Cpu, cpu_named, cpu_with_id
+from whystall.profile import Caveat
+from whystall.record.machine import Machine, this_machine
+from whystall.record.run import Plan
+
+_INSTALL = (
+    "Install it with `sudo apt install linux-perf` on Debian, "
+    "`sudo apt install linux-tools-$(uname -r)` on Ubuntu, or `sudo dnf install perf`."
+)
+_NO_COUNTERS = (
+    "This machine offers no hardware counters, as is usual in a virtual one, so only the clock was sampled. "
+    "For a tree, record on bare metal or where the hypervisor passes the counters through."
+)
+_MOST_PARANOIA = 2
+
+
+def plan_cpu(
+    command: Sequence[str], file: Path, cpu: str | None, frequency: int, call_graph: str, *, probe: bool
+) -> Plan:
+    """Without `probe`, perf is not asked which events it can count."""
+    machine = this_machine()
+    if probe:
+        _check_perf(machine)
+    models = {pmu: cpu_named(cpu, pmu) if cpu else cpu_with_id(machine.cpuid, pmu) for pmu in machine.pmus}
+    groups, dropped, no_causes = list[str](), list[str](), None
+    if probe and not _can_count("cycles"):
+        no_causes = _NO_COUNTERS
+    elif not any(models.values()):
+        no_causes = f"There is no top-down model for {machine.name}, so only the clock was sampled."
+    else:
+        for pmu, model in models.items():
+            found, lacking = _groups(model, pmu, machine, frequency, probe=probe) if model else ([], [])
+            groups, dropped = groups + found, dropped + lacking
+    said = f"perf cannot count {', '.join(dropped)} here. A newer perf may know them, and "
+    said += "`sudo sysctl kernel.nmi_watchdog=0` frees a counter."
+    events = [word for event in ("cpu-clock", *groups) for word in ("-e", event)]
+    options = ["-o", str(file), "-F", str(frequency), "--call-graph", call_graph, *events]
+    return Plan(
+        ["perf", "record", *options, "--", *command], no_causes, [Caveat("not-counted", said)] * bool(dropped)
+    )
+
+
+def _groups(
+    model: Cpu, pmu: str, machine: Machine, frequency: int, *, probe: bool
+) -> tuple[list[str], list[str]]:
+    """perf's spelling of those that can be counted, and the events that cannot."""
+    groups, dropped = list[str](), list[str]()
+    for leader, *members in model.groups_to_record(smt=machine.has_smt):
+        # perf knows an event by its text, so each group's leader gets a frequency of its own.
+        first = _spelt(f"{leader},freq={frequency + len(groups)}", pmu)
+        kept: list[str] = []
+        for member in members:
+            trial = [_spelt(leader, pmu), *kept, _spelt(member, pmu)]
+            if not probe or _can_count(f"{{{','.join(trial)}}}"):
+                kept = trial[1:]
+            else:
+                dropped.append(member)
+        groups += [f"{{{','.join([first, *kept])}}}"] if kept else []
+    return groups, dropped
+
+
+def _spelt(event: str, pmu: str) -> str:
+    name, _, terms = event.partition(",")
+    if pmu:
+        return f"{pmu}/{event.replace('cycles', 'cpu-cycles', name == 'cycles')}/"
+    return f"{name}/{terms}/" if terms else name
+
+
+def _check_perf(machine: Machine) -> None:
+    if shutil.which("perf") is None:
+        raise WhystallError(f"recording needs perf, which runs on Linux. {_INSTALL}")
+    tried = _try("cpu-clock")
+    if not tried.returncode:
+        return
+    if "perf_event_paranoid" not in tried.stderr and "permission" not in tried.stderr.lower():
+        raise WhystallError(f"perf does not run:\n{tried.stderr.strip()}\n{_INSTALL}")
+    if machine.paranoia.isdigit() and int(machine.paranoia) > _MOST_PARANOIA:
+        raise WhystallError(
+            f"kernel.perf_event_paranoid is {machine.paranoia}, which bars all profiling. Allow it for "
+            f"your own programs with `sudo sysctl kernel.perf_event_paranoid={_MOST_PARANOIA}`, "
+            "or set 1 to see into the kernel too"
+        )
+    raise WhystallError(
+        "perf may not open events, though kernel.perf_event_paranoid allows it. In a container, "
+        "start it with `--cap-add PERFMON`, or `--cap-add SYS_ADMIN` before Linux 5.8"
+    )
+
+
+def _can_count(events: str) -> bool:
+    tried = _try(events)
+    return not tried.returncode and "<not " not in tried.stderr
+
+
+def _try(events: str) -> subprocess.CompletedProcess[str]:
+    arguments, environment = ["perf", "stat", "-x,", "-e", events, "--", "true"], os.environ | {"LC_ALL": "C"}
+    return subprocess.run(
+        arguments, capture_output=True, text=True, errors="replace", env=environment, check=False
+    )

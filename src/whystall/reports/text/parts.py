@@ -1,0 +1,81 @@
+"""A CPU's level 1 again, for each phase, function and track; and its events."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from whystall.analysis.results import Breakdown, EventCount, Subject
+from whystall.reports.text import words
+
+_HEADINGS = {
+    "retiring": "retiring",
+    "bad_speculation": "bad spec",
+    "frontend_bound": "frontend",
+    "backend_bound": "backend",
+    "smt_contention": "SMT",
+}
+_CELL, _BOTTLENECK = 9, 20
+_EVENTS_BY_DEFAULT = 12
+
+
+def tables(subject: Subject, width: int, *, is_whole: bool) -> Iterator[Iterator[Text]]:
+    """A table for each kind of part of which there are several."""
+    if subject.kind == "program":
+        tables = {"phases": subject.phases, "functions": subject.functions, "tracks": subject.tracks}
+        for title, rows in (tables | ({"intervals": subject.timeline} if is_whole else {})).items():
+            if len(rows) > (title != "functions"):
+                yield _table(title, rows, subject, width)
+
+
+def events(subject: Subject, *, is_whole: bool) -> Iterator[Text]:
+    """For a program that has nothing else to show."""
+    if not subject.events or not (is_whole or not (subject.causes or subject.lines)):
+        return
+    shown = subject.events[: None if is_whole else _EVENTS_BY_DEFAULT]
+    ipc = subject.instructions_per_cycle
+    yield Text.assemble(("events", "bold"), (f" · {ipc:.2f} instructions a cycle" if ipc else "", "dim"))
+    counts = [_count(event) for event in shown]
+    for event, count in zip(shown, counts, strict=True):
+        line = Text(f"  {count:>{max(map(len, counts))}}  {words.printable(event.name)}")
+        line.append(f"  ± {event.error:.2%}" if event.error else "", "dim")
+        yield line.append(
+            f"  counted {event.running:.1%} of the time" if (event.running or 1) < 1 else "", "dim"
+        )
+    if more := len(subject.events) - len(shown):
+        yield Text(f"  and {more} more", "dim")
+
+
+def _count(event: EventCount) -> str:
+    if event.count is None:
+        return "not counted"
+    if event.unit in ("events", None):
+        return f"{event.count:,.0f}"
+    return f"{event.count:,.{0 if event.count.is_integer() else 2}f} {words.printable(event.unit or '')}"
+
+
+def _table(title: str, rows: Sequence[Breakdown], subject: Subject, width: int) -> Iterator[Text]:
+    titles = {cause.id: cause.title for cause in subject.causes}
+    columns = [name for name in _HEADINGS if any(row.shares.get(name) is not None for row in rows)]
+    names = [_name(row) for row in rows]
+    room = max(width - _CELL * (len(columns) + 1) - _BOTTLENECK - 2, 16)
+    room = min(room, max(len(title), *map(len, names)) + 2)
+    headings = "".join(f"{heading:>{_CELL}}" for heading in ("slots", *map(_HEADINGS.__getitem__, columns)))
+    yield Text.assemble((title.ljust(room), "bold"), (f"{headings}  largest loss", "dim"))
+    for row, name in zip(rows, names, strict=True):
+        line = Text.assemble((words.padded(f"  {name}", room), "dim" if row.folded else "cyan"))
+        line.append(f"{words.percent(row.weight):>{_CELL}}")
+        for column in columns:
+            line.append(f"{words.percent(row.shares[column]):>{_CELL}}", "bold" * (column in row.bottleneck))
+        yield line.append(f"  {_loss(row, subject, titles)}")
+
+
+def _name(row: Breakdown) -> str:
+    if row.name is not None:
+        return row.name
+    return f"{words.figure(row.start)} to {words.figure(row.end)} s".strip()
+
+
+def _loss(row: Breakdown, subject: Subject, titles: dict[str, str]) -> str:
+    parents = {cause.id: cause.parent for cause in subject.causes}
+    named = [name for name in row.bottleneck if row.bottleneck[0] in (name, parents.get(name))]
+    return titles.get(named[-1], "") if named else ""
