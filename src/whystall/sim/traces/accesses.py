@@ -1,0 +1,92 @@
+"""Unpacks the addresses of a block's rows."""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from whystall.profile.arrays import Ints
+from whystall.sim.stream import WARP, Access, Accesses, Addresses, Bits, Space
+from whystall.sim.traces.header import Header
+from whystall.sim.traces.opcodes import GENERIC, Memory
+
+LISTED, STRIDED, STEPPED = range(3)
+"""The address modes."""
+_LANES = np.arange(WARP, dtype=np.uint32)
+_WINDOW = 1 << 24
+"""The bytes of generic addresses that stand for shared or for local memory."""
+_MATRIX_ROW_BYTES = 16
+
+
+class Pattern(NamedTuple):
+    """What a row says ahead of its addresses."""
+
+    memory: Memory
+    mode: int
+    lanes: int
+
+
+class AccessList:
+    """Of one block."""
+
+    def __init__(self, header: Header) -> None:
+        self._header = header
+        self._columns: list[tuple[int, ...]] = []
+        self._unpacked: list[int] = []
+        """The active lanes' addresses, of the rows that have no stride."""
+
+    def add(self, row: int, pattern: Pattern, text: bytes) -> None:
+        """The text is the row from its first address on. Raises ValueError if it is damaged."""
+        memory, mode, lanes = pattern
+        fields = text.split()
+        if len(fields) < (2 if mode == STRIDED else lanes):
+            raise ValueError("too few addresses")
+        first, stride = int(fields[0], 16), 0
+        if mode == STRIDED:
+            stride = int(fields[1])
+            lowest, highest = first, first + abs(stride)
+        else:
+            if mode == STEPPED:
+                addresses = list(accumulate(map(int, fields[1:lanes]), initial=first))
+            else:
+                addresses = [int(field, 16) for field in fields[:lanes]]
+            self._unpacked += addresses
+            lowest, highest = min(addresses), max(addresses)
+        if lowest < 0 or highest >> 63:
+            raise ValueError("an impossible address")
+        self._columns.append((row, mode, first, stride, *memory))
+
+    def finish(self, active: Bits) -> Accesses:
+        columns = np.array(self._columns, np.int64).reshape(-1, 4 + len(Memory._fields))
+        row, mode, first, stride, space, access, size, is_matrix, is_copy = columns.T.copy()
+        is_active = (active[row, None] >> _LANES & 1).astype(np.bool_)
+        addresses = (first[:, None] + stride[:, None] * (is_active.cumsum(axis=1) - 1)) * is_active
+        addresses[is_active & (mode != STRIDED)[:, None]] = self._unpacked
+        space, base = self._place(space, first, is_copy)
+        addresses -= base[:, None] * is_active
+        access[(is_copy == 1) & (space == Space.SHARED)] = Access.STORE
+        if len(matrices := np.flatnonzero(is_matrix)):
+            addresses[matrices] = _spread_over_lanes(addresses[matrices], size[matrices])
+        unsigned: Addresses = addresses.view(np.uint64)
+        return Accesses(row, space, access, size, unsigned)
+
+    def _place(self, space: Ints, first: Ints, is_copy: Ints) -> tuple[Ints, Ints]:
+        """Each access's space by its first address, and what to subtract to get offsets."""
+        base = np.zeros_like(first)
+        placed = np.where(space == GENERIC, Space.GLOBAL, space)
+        placed[(is_copy == 1) & (first < _WINDOW)] = Space.SHARED
+        windows = {Space.SHARED: self._header.shared_base, Space.LOCAL: self._header.local_base}
+        for window, start in windows.items():
+            # From Hopper on, each block of a cluster has a window of its own.
+            count = 16 if window == Space.SHARED and self._header.binary_version >= 90 else 1
+            inside = (first >= start) & (first < start + count * _WINDOW) & (start > 0)
+            inside &= (space == GENERIC) | (space == window)
+            placed[inside], base[inside] = window, start
+        return placed, base
+
+
+def _spread_over_lanes(addresses: Ints, size: Ints) -> Ints:
+    """For each matrix, 8 lanes name a row of 16 bytes. This gives every lane its own part of those rows."""
+    row, offset = np.divmod(_LANES * size[:, None], _MATRIX_ROW_BYTES)
+    spread: Ints = np.take_along_axis(addresses, row, axis=1) + offset
+    return spread

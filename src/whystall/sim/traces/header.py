@@ -1,0 +1,94 @@
+"""The `-key = value` lines that open a trace."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from whystall.errors import InputError
+from whystall.sim.stream import Dimensions, Launch
+from whystall.symbols.names import demangle
+
+_OLDEST_VERSION = 3
+_MOST_THREADS = 1024
+_POST_PROCESS = "post-traces-processing FOLDER/kernelslist"
+
+
+class Header(NamedTuple):
+    launch: Launch
+    binary_version: int
+    has_lines: bool
+    shared_base: int
+    local_base: int
+    """Where those spaces lie among generic addresses, or 0."""
+    length: int
+    """In lines."""
+
+
+def read_header(name: str, lines: Iterable[bytes]) -> Header:
+    fields: dict[str, str] = {}
+    length, line = 0, ""
+    for raw in lines:
+        line = raw.decode("utf-8-sig", "replace").strip()
+        if line == "#BEGIN_TB" or line[:1] not in "-#":
+            break
+        key, _, value = line.partition("=")
+        fields[key.strip("- ")] = value.strip()
+        length += 1
+    if "kernel name" not in fields:
+        raise InputError(name, "this is not an Accel-Sim trace: it does not start with `-kernel name`")
+    _require_grouped_text(name, line, length + 1)
+    try:
+        return _header(name, fields, length)
+    except KeyError as error:
+        raise InputError(name, f"the header is damaged: it has no `-{error.args[0]}`") from None
+    except ValueError as error:
+        raise InputError(name, f"the header is damaged ({error})") from None
+
+
+def _require_grouped_text(name: str, after_header: str, number: int) -> None:
+    if after_header.startswith("\0"):
+        raise InputError(
+            name, f"this is a .tracez container, which is not read. Write text with `{_POST_PROCESS} --text`"
+        )
+    if re.match(r"(\d+ ){4}", after_header):
+        raise InputError(
+            name,
+            f"this is a raw trace, whose rows are not grouped by block. Run Accel-Sim's `{_POST_PROCESS}`"
+            " (with `--text` from Accel-Sim 2.0 on), and pass the kernelslist.g that it writes",
+        )
+    if after_header[:1] in "-#" and after_header != "#BEGIN_TB":
+        raise InputError(f"{name}:{number - 1}", "the trace is truncated or empty: it has no block")
+    if after_header != "#BEGIN_TB":
+        raise InputError(f"{name}:{number}", f"expected #BEGIN_TB, found {after_header[:60]!r}")
+
+
+def _header(name: str, fields: dict[str, str], length: int) -> Header:
+    version = fields.get("accelsim tracer version", "1")
+    if float(version) < _OLDEST_VERSION:
+        raise InputError(
+            name, f"tracer version {version} is too old: record it again with {_OLDEST_VERSION} or later"
+        )
+    launch = Launch(
+        demangle(fields["kernel name"]),
+        _dimensions(fields["grid dim"]),
+        _dimensions(fields["block dim"]),
+        int(fields["shmem"]),
+        int(fields["nregs"]),
+    )
+    if launch.block_threads > _MOST_THREADS:
+        raise ValueError(f"no block has {launch.block_threads} threads")
+    return Header(
+        launch,
+        int(fields["binary version"]),
+        fields.get("enable lineinfo", "0") != "0",
+        int(fields.get("shmem base_addr", "0"), 16),
+        int(fields.get("local mem base_addr", "0"), 16),
+        length,
+    )
+
+
+def _dimensions(text: str) -> Dimensions:
+    found = re.fullmatch(r"\(([1-9]\d*), ?([1-9]\d*), ?([1-9]\d*)\)", text)
+    if not found:
+        raise ValueError(f"{text!r} is not three dimensions")
+    return int(found[1]), int(found[2]), int(found[3])

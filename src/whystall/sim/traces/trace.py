@@ -1,0 +1,133 @@
+"""The trace of one launch, read a block at a time."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from whystall.errors import InputError
+from whystall.profile import Caveat
+from whystall.sim.stream import Launch, Operation, TracedBlock
+from whystall.sim.traces.accesses import AccessList
+from whystall.sim.traces.files import streaming
+from whystall.sim.traces.header import read_header
+from whystall.sim.traces.rows import MASK_BITS, Rows
+from whystall.symbols.names import short_name
+
+_ROWS_AT_ONCE = 1 << 14
+_BLOCK_LABEL = re.compile(rb"(thread block|cluster \w+) = .*")
+_ROW_COUNT = re.compile(rb"insts = (\d{1,15})")
+_CUT_SHORT = "the trace is truncated: it ends within a block"
+
+
+class Trace:
+    def __init__(self, path: Path, caveats: list[Caveat]) -> None:
+        with streaming(path) as stream:
+            self._header = read_header(str(path), stream)
+        self._rows, self._caveats = Rows(self._header), caveats
+        self.path = path
+        self.launch: Launch = self._header.launch
+        self.binary_version: int = self._header.binary_version
+        """80 for sm_80."""
+        self.operations: list[Operation] = self._rows.operations
+        """Grows as blocks are read."""
+
+    def blocks(self) -> Iterator[TracedBlock]:
+        """In file order, each with all of its warps. A warp may have no row."""
+        count = 0
+        with streaming(self.path) as stream:
+            lines = _Lines(self.path, stream)
+            lines.take(self._header.length)
+            while line := lines.next_filled():
+                if line != b"#BEGIN_TB":
+                    raise lines.unexpected("#BEGIN_TB", line)
+                if (count := count + 1) > self.launch.blocks:
+                    raise lines.error(f"there are more blocks than the grid's {self.launch.blocks}")
+                yield _merge_copies(self._block(lines), self._rows.copies)
+        self._caveats += [each for each in self._gaps(count) if each not in self._caveats]
+
+    def _block(self, lines: "_Lines") -> TracedBlock:
+        codes: list[int] = []
+        starts, accesses = [0], AccessList(self._header)
+        line = lines.next_filled()
+        while _BLOCK_LABEL.fullmatch(line):
+            line = lines.next_filled()
+        for warp in range(self.launch.block_warps):
+            if line != b"warp = %d" % warp:
+                raise lines.unexpected(f"warp = {warp}", line)
+            if not (count := _ROW_COUNT.fullmatch(line := lines.next_filled())):
+                raise lines.unexpected("insts = N", line)
+            starts.append(starts[-1] + int(count[1]))
+            while left := starts[-1] - len(codes):
+                codes += self._codes(lines, min(left, _ROWS_AT_ONCE), len(codes), accesses)
+            line = lines.next_filled()
+        if line != b"#END_TB":
+            raise lines.unexpected("#END_TB", line)
+        packed = np.array(codes, np.int64)
+        active = packed.astype(np.uint32)
+        return TracedBlock(np.array(starts, np.int64), packed >> MASK_BITS, active, accesses.finish(active))
+
+    def _codes(self, lines: "_Lines", count: int, first_row: int, accesses: AccessList) -> list[int]:
+        texts = lines.take(count)
+        if not texts or not texts[-1].endswith(b"\n"):
+            raise lines.error(_CUT_SHORT)
+        known, parse = self._rows.codes.get, self._rows.parse
+        codes = [known(text, -1) for text in texts]
+        for n in [n for n, code in enumerate(codes) if code < 0]:
+            try:
+                codes[n] = parse(texts[n], first_row + n, accesses)
+            except ValueError:
+                raise lines.unexpected("an instruction", texts[n].strip(), len(texts) - 1 - n) from None
+        return codes
+
+    def _gaps(self, blocks: int) -> Iterator[Caveat]:
+        if blocks < self.launch.blocks:
+            held = f"{self.path} holds only {blocks} of the grid's {self.launch.blocks} blocks"
+            yield Caveat("truncated", f"{held}. The counts are of those.")
+        if self._rows.untraced:
+            used = f"{short_name(self.launch.name)} uses {', '.join(sorted(self._rows.untraced))}"
+            yield Caveat("not-counted", f"{used}, whose memory traffic is not in the counts.")
+
+
+class _Lines:
+    """Knows the number of the line that it gave last."""
+
+    def __init__(self, path: Path, stream: Iterator[bytes]) -> None:
+        self._path, self._stream, self._number, self._has_ended = path, stream, 0, False
+
+    def take(self, count: int) -> list[bytes]:
+        taken = list(islice(self._stream, count))
+        self._number += len(taken)
+        return taken
+
+    def next_filled(self) -> bytes:
+        """Stripped, and empty at the end."""
+        for line in self._stream:
+            self._number += 1
+            if stripped := line.strip():
+                self._has_ended = not line.endswith(b"\n")
+                return stripped
+        self._has_ended = True
+        return b""
+
+    def error(self, cause: str, lines_back: int = 0) -> InputError:
+        return InputError(f"{self._path}:{self._number - lines_back}", cause)
+
+    def unexpected(self, wanted: str, line: bytes, lines_back: int = 0) -> InputError:
+        damage = f"the trace is damaged: expected {wanted}, found {line[:80].decode(errors='replace')!r}"
+        return self.error(_CUT_SHORT if self._has_ended else damage, lines_back)
+
+
+def _merge_copies(block: TracedBlock, copies: list[int]) -> TracedBlock:
+    """The tracer writes LDGSTS once for each of its addresses, and not every post-processor drops one."""
+    if not copies:
+        return block
+    repeats = np.isin(block.operation, copies) & (np.diff(block.operation, prepend=-1) == 0)
+    repeats[block.warp_starts[block.warp_starts < len(repeats)]] = False
+    kept_before = np.concatenate([[0], np.cumsum(~repeats)])
+    accesses = block.accesses._replace(row=kept_before[block.accesses.row + 1] - 1)
+    return TracedBlock(
+        kept_before[block.warp_starts], block.operation[~repeats], block.active[~repeats], accesses
+    )
