@@ -73,6 +73,11 @@ VOCABULARY = {
     "thread_instruction_mix": _summed("lanes", family=Family.ALIKE),
     "routine_instructions": _summed("instructions"),  # in the compiler's routines for division and the like
     "code_size": _agreed("instructions"),  # distinct ones that were executed
+    "latency": _summed("lane-cycles"),  # from issue to completion
+    "exposed_latency": _summed("lane-cycles"),  # those in which the warp's scheduler issued nothing
+    "completed": _summed("cycles", family=Family.PARTS),  # of SMs, by the warp instructions that end in one
+    "pipe_a": _fraction(),  # GPGPU-Sim's duty cycle, which is of its write-back width
+    "watts": Term("watts", Combine.MEAN),
     # Memory
     "global_requests": _summed("requests"),
     "global_sectors": _summed("sectors"),
@@ -126,6 +131,21 @@ VOCABULARY = {
     "sm_count": _agreed("SMs"),
     "compute_capability": _agreed("version"),  # as in 8.6
     "fp64_slowdown": _agreed("ratio"),  # FP32's peak over FP64's
+    "schedulers": _agreed("schedulers"),  # for each SM
+    "threads_per_sm": _agreed("threads"),
+    "blocks_per_sm": _agreed("blocks"),
+    "registers_per_sm": _agreed("registers"),
+    "shared_bytes_per_sm": _agreed("bytes"),
+    "shared_bytes_per_block": _agreed("bytes"),  # the most that a kernel can opt in to
+    "shared_bytes_reserved": _agreed("bytes"),  # by the driver, in each block
+    "l2_bytes": _agreed("bytes"),
+    "memory_bytes": _agreed("bytes"),
+    "rated_clock_mhz": _agreed("MHz"),
+    "rated_dram_gb_per_second": _agreed("GB/s"),
+    # Its peaks at the clocks of the launch, which a profiler holds below the rated ones
+    "clock_mhz": Term("MHz", Combine.MEAN),
+    "dram_gb_per_second": Term("GB/s", Combine.MEAN),
+    "l2_bytes_per_cycle": Term("bytes", Combine.MEAN),  # towards the SMs, in one of their cycles
 }
 
 

@@ -1,0 +1,191 @@
+"""What the simulator knows of a GPU: one TOML file each, in gpus/, or the user's own."""
+
+import re
+import tomllib
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from whystall.errors import ChoiceError, InputError
+from whystall.hardware import Table, decode
+
+DEFAULT_GPU = "a100"
+
+# As in NVIDIA's cuda_occupancy.h, for Volta and later.
+_WARP = 32
+_THREADS_PER_BLOCK = 1024
+_REGISTERS_PER_THREAD = 256
+_REGISTER_UNIT = 256
+
+# The bounds are far from any real GPU. They catch a wrong unit, and keep the simulator's arrays small.
+_Width = Annotated[float, Meta(ge=0.25, le=65536)]
+_Cycles = Annotated[int, Meta(ge=1, le=20_000)]
+_SmBytes = Annotated[int, Meta(ge=1024, le=2**24)]
+
+
+class Lanes(Table):
+    """Results in a cycle, for one SM."""
+
+    fp32: _Width
+    integer: _Width
+    """Additions, logic, shifts, comparisons and selections."""
+    integer_multiply: _Width
+    fp16: _Width
+    """Of instructions, each of which may hold a pair."""
+    fp64: _Width
+    special: _Width
+    conversion: _Width
+    load_store: _Width
+    tensor: _Width
+    """Dense FP16 multiply-adds with FP32 sums."""
+
+
+class Latencies(Table):
+    """In the SM's cycles, from issue to use, with nothing else running."""
+
+    arithmetic: _Cycles
+    fp64: _Cycles
+    special: _Cycles
+    tensor: _Cycles
+    shared: _Cycles
+    l1: _Cycles
+    l2: _Cycles
+    dram: _Cycles
+
+
+class Gpu(Table):
+    name: Annotated[str, Meta(min_length=1, max_length=200)]
+    compute_capability: Annotated[float, Meta(ge=3, le=99)]
+    sm_count: Annotated[int, Meta(ge=1, le=4096)]
+    clock_mhz: Annotated[float, Meta(ge=50, le=20_000)]
+    schedulers: Annotated[int, Meta(ge=1, le=16)]
+    threads_per_sm: Annotated[int, Meta(ge=_WARP, le=16384, multiple_of=_WARP)]
+    blocks_per_sm: Annotated[int, Meta(ge=1, le=256)]
+    registers_per_sm: Annotated[int, Meta(ge=1024, le=2**22)]
+    shared_bytes_per_sm: _SmBytes
+    shared_bytes_per_block: _SmBytes
+    """The most that a kernel can opt in to."""
+    shared_bytes_reserved: Annotated[int, Meta(ge=0, le=2**16)]
+    """By the driver, in each block."""
+    l1_bytes: _SmBytes
+    """For each SM, with its shared memory."""
+    l1_bytes_per_cycle: Annotated[int, Meta(ge=4, le=4096)]
+    l2_bytes: Annotated[int, Meta(ge=2**16, le=2**32)]
+    l2_bytes_per_cycle: Annotated[float, Meta(ge=8, le=2**20)]
+    """For the whole GPU, in a cycle of the SMs."""
+    memory_bytes: Annotated[int, Meta(ge=2**20, le=2**44)]
+    dram_gb_per_second: Annotated[float, Meta(ge=1, le=200_000)]
+    lanes: Lanes
+    latencies: Latencies
+
+    def __post_init__(self) -> None:
+        if self.shared_bytes_per_block + self.shared_bytes_reserved > self.shared_bytes_per_sm:
+            raise ValueError("shared_bytes_per_block and shared_bytes_reserved exceed shared_bytes_per_sm")
+        if self.shared_bytes_per_sm > self.l1_bytes:
+            raise ValueError("shared_bytes_per_sm exceeds l1_bytes, of which it is a part")
+        if not self.latencies.l1 <= self.latencies.l2 <= self.latencies.dram:
+            raise ValueError("the latencies count from issue, so l1, l2 and dram must be in rising order")
+
+    def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
+        """How many such blocks each resource lets an SM hold, and 0 where one does not fit.
+
+        `shared_bytes` is the kernel's own, static and dynamic. A resource that it does not use allows
+        as many blocks as there are slots.
+        """
+        warps = _round_up(max(threads, 1), _WARP) // _WARP
+        return {
+            "registers": self._blocks_by_registers(warps, registers),
+            "shared_memory": self._blocks_by_shared_memory(shared_bytes),
+            "warps": self.threads_per_sm // _WARP // warps if threads <= _THREADS_PER_BLOCK else 0,
+            "slots": self.blocks_per_sm,
+        }
+
+    def _blocks_by_registers(self, warps: int, registers: int) -> int:
+        if registers > _REGISTERS_PER_THREAD:
+            return 0
+        if not registers:
+            return self.blocks_per_sm
+        # Each scheduler has its own part of the register file, and a warp cannot straddle two.
+        per_warp = _round_up(registers * _WARP, _REGISTER_UNIT)
+        return self.registers_per_sm // self.schedulers // per_warp * self.schedulers // warps
+
+    def _blocks_by_shared_memory(self, shared_bytes: int) -> int:
+        if shared_bytes > self.shared_bytes_per_block:
+            return 0
+        unit = 256 if self.compute_capability < 8 else 128
+        allocated = _round_up(shared_bytes + self.shared_bytes_reserved, unit)
+        return self.shared_bytes_per_sm // allocated if allocated else self.blocks_per_sm
+
+
+def gpu_names() -> list[str]:
+    """The built-in GPUs, oldest architecture first."""
+    return sorted(_built_in(), key=lambda name: _built_in()[name].compute_capability)
+
+
+def load_gpu(name_or_toml_path: str) -> Gpu:
+    if name_or_toml_path.lower().endswith(".toml"):
+        return _read(Path(name_or_toml_path))
+    return _named(name_or_toml_path, f"no GPU is called {name_or_toml_path!r}, and it is not a .toml file")
+
+
+def changed(base: Gpu, changes: dict[str, Any], origin: str) -> Gpu:
+    """A checked copy. Errors name `origin` as the file that is at fault."""
+    fields = msgspec.to_builtins(base)
+    for key, value in changes.items():
+        is_table = isinstance(value, dict) and isinstance(fields.get(key), dict)
+        fields[key] = fields[key] | value if is_table else value
+    return _checked(fields, origin)
+
+
+@cache
+def _built_in() -> dict[str, Gpu]:
+    folder = files(__package__) / "gpus"
+    return {file.name.removesuffix(".toml"): decode(file, Gpu) for file in folder.iterdir()}
+
+
+def _named(name: str, problem: str) -> Gpu:
+    key = re.sub(r"nvidia|geforce|tesla|[-_\s]", "", name.lower())
+    if key not in _built_in():
+        raise ChoiceError(problem, gpu_names())
+    return changed(_built_in()[key], {}, key)
+
+
+def _read(file: Path) -> Gpu:
+    try:
+        fields = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(str(file), f"cannot read it: {str(error.strerror).lower()}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(str(file), f"it is not TOML: {error}") from None
+    fields.setdefault("name", file.stem)
+    if "extends" not in fields:
+        return _checked(fields, str(file))
+    base = str(fields.pop("extends"))
+    return changed(_named(base, f"{file}: it extends {base!r}, which is not built in"), fields, str(file))
+
+
+def _checked(fields: dict[str, Any], origin: str) -> Gpu:
+    try:
+        return msgspec.convert(fields, Gpu)
+    except msgspec.ValidationError as error:
+        raise InputError(origin, _explained(str(error))) from None
+
+
+def _explained(error: str) -> str:
+    """msgspec's message in the terms of the file."""
+    problem, _, path = error.replace("`", "").partition(" - at $.")
+    key = ".".join(filter(None, [path, problem.rpartition(" ")[2]]))
+    if "unknown field" in problem:
+        tables: dict[str, type[Table]] = {"lanes": Lanes, "latencies": Latencies}
+        return f"unknown key {key}. The keys are {', '.join(tables.get(path, Gpu).__struct_fields__)}"
+    if "missing required" in problem:
+        return f'{key} is missing. Give it, or start from a built-in GPU with extends = "{DEFAULT_GPU}"'
+    return f"{path}: {problem[0].lower()}{problem[1:].replace('object', 'table')}" if path else problem
+
+
+def _round_up(amount: int, unit: int) -> int:
+    return -(-amount // unit) * unit
