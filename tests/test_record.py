@@ -153,6 +153,21 @@ def test_a_denied_perf_gets_its_remedy(fake, command, level, remedy):
     assert remedy in command("record", "cpu", "app", exit_code=1)
 
 
+@pytest.mark.parametrize(
+    ("clock", "usage", "is_restricted"),
+    [
+        ("cpu-clock:u", "--user-callchains", True),
+        ("cpu-clock", "--user-callchains", False),
+        ("cpu-clock:u", "", False),
+    ],
+)
+def test_who_may_not_sample_the_kernel_asks_for_none_of_its_callers(
+    fake, command, clock, usage, is_restricted
+):
+    fake(perf=f'case "$1" in stat) echo 1,msec,{clock},1;; *) echo usage {usage};; esac >&2')
+    assert ("--user-callchains" in command("record", "cpu", "--dry-run", "app")) == is_restricted
+
+
 def test_what_is_missing_is_named(fake, command):
     fake(app="")
     assert "apt install linux-perf" in command("record", "cpu", "app", exit_code=1)

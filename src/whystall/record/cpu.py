@@ -32,8 +32,7 @@ def plan_cpu(
 ) -> Plan:
     """Without `probe`, perf is not asked which events it can count."""
     machine = this_machine()
-    if probe:
-        _check_perf(machine)
+    restrictions = _restrictions(_check_perf(machine)) if probe else []
     models = {pmu: cpu_named(cpu, pmu) if cpu else cpu_with_id(machine.cpuid, pmu) for pmu in machine.pmus}
     groups, dropped, no_causes = list[str](), list[str](), None
     if probe and not _can_count("cycles"):
@@ -47,7 +46,7 @@ def plan_cpu(
     said = f"perf cannot count {', '.join(dropped)} here. A newer perf may know them, and "
     said += "`sudo sysctl kernel.nmi_watchdog=0` frees a counter."
     events = [word for event in ("cpu-clock", *groups) for word in ("-e", event)]
-    options = ["-o", str(file), "-F", str(frequency), "--call-graph", call_graph, *events]
+    options = ["-o", str(file), "-F", str(frequency), "--call-graph", call_graph, *restrictions, *events]
     return Plan(
         ["perf", "record", *options, "--", *command], no_causes, [Caveat("not-counted", said)] * bool(dropped)
     )
@@ -79,12 +78,22 @@ def _spelt(event: str, pmu: str) -> str:
     return f"{name}/{terms}/" if terms else name
 
 
-def _check_perf(machine: Machine) -> None:
+def _restrictions(clock: str) -> list[str]:
+    """Where the kernel may not be sampled, perf adds `:u` by itself, but still asks for the kernel's callers.
+
+    Newer kernels refuse that. perf has had the option since 5.3.
+    """
+    option = "--user-callchains"
+    return [option] if "cpu-clock:u" in clock and option in _perf("record", "-h").stderr else []
+
+
+def _check_perf(machine: Machine) -> str:
+    """Gives what perf prints when it counts the clock."""
     if shutil.which("perf") is None:
         raise WhystallError(f"recording needs perf, which runs on Linux. {_INSTALL}")
     tried = _try("cpu-clock")
     if not tried.returncode:
-        return
+        return tried.stderr
     if "perf_event_paranoid" not in tried.stderr and "permission" not in tried.stderr.lower():
         raise WhystallError(f"perf does not run:\n{tried.stderr.strip()}\n{_INSTALL}")
     if machine.paranoia.isdigit() and int(machine.paranoia) > _MOST_PARANOIA:
@@ -105,7 +114,11 @@ def _can_count(events: str) -> bool:
 
 
 def _try(events: str) -> subprocess.CompletedProcess[str]:
-    arguments, environment = ["perf", "stat", "-x,", "-e", events, "--", "true"], os.environ | {"LC_ALL": "C"}
+    return _perf("stat", "-x,", "-e", events, "--", "true")
+
+
+def _perf(*arguments: str) -> subprocess.CompletedProcess[str]:
+    environment = os.environ | {"LC_ALL": "C"}
     return subprocess.run(
-        arguments, capture_output=True, text=True, errors="replace", env=environment, check=False
+        ["perf", *arguments], capture_output=True, text=True, errors="replace", env=environment, check=False
     )
