@@ -128,7 +128,7 @@ def test_a_counter_keeps_its_spelling_and_its_last_digit(read):
     profile = read(f"PAPI_TOT_CYC={2**62} time=0 +main 1 PAPI_TOT_CYC={2**62 + 1} time=5 -main")
     assert (by_path(profile, "PAPI_TOT_CYC"), by_path(profile, "time #2")) == ({"main": 1}, {"main": 5})
     events = [(event.name, event.metric) for event in profile.subjects[0].events]
-    assert events == [("papi_tot_cyc", "PAPI_TOT_CYC"), ("time #2", "time #2")]
+    assert events == [("papi_tot_cyc", "PAPI_TOT_CYC"), ("time", "time #2")]
 
 
 def test_a_thread_without_a_counter_has_not_measured_it(read):

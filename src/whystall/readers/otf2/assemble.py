@@ -94,7 +94,7 @@ def _add_track(
 
 def _event(metric: str, counters: Mapping[str, Counter]) -> Event:
     event = parse_event(" ".join(counters[metric].spelling.split())) if metric in counters else Event(metric)
-    return event._replace(name=event.name or metric, metric=metric)
+    return event._replace(metric=metric)
 
 
 def _printable(name: str) -> str:
