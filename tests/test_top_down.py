@@ -6,10 +6,13 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import whystall
+from tests.builders.calls import calls
 from tests.builders.counts import intervals, script, slots, stat
 from tests.results import assert_conserved, cause, line_shares, only, shares, warning
 from whystall.hardware.cpu import cpu_named, cpu_with_id, cpus
 from whystall.hardware.rule import rules
+from whystall.reports.text.parts import tables
+from whystall.reports.text.ranking import ranking
 
 LEVEL_1 = ("retiring", "bad_speculation", "frontend_bound", "backend_bound")
 SKYLAKE = {
@@ -247,7 +250,7 @@ def test_the_whole_comes_from_summed_counts(analyze):
     subject = only(analyze(text))
     assert level1(subject) == approx((0.09, 0, 0.9, 0.01))
     tracks = [(track.name, track.weight, track.bottleneck) for track in subject.tracks]
-    assert tracks == [("cpu 0", approx(0.1), ["backend_bound"]), ("cpu 1", approx(0.9), ["frontend_bound"])]
+    assert tracks == [("cpu 1", approx(0.9), ["frontend_bound"]), ("cpu 0", approx(0.1), ["backend_bound"])]
 
 
 def test_phases_say_when_the_bottleneck_changes(analyze, save, command):
@@ -359,3 +362,90 @@ def test_any_subset_of_events_gives_possible_shares_that_add_up(analyze, values,
     assert all(0 <= share <= 1 for share in known.values())
     if subject.causes and all(name in known for name in LEVEL_1):
         assert sum(c.share for c in subject.causes if c.parent is None) == approx(1)
+
+
+def test_samples_without_periods_are_no_counts(analyze):
+    text = "".join(
+        f"app 7 1.00000{n}: {event}:\n\t1000 f (/app)\n\n"
+        for n, event in enumerate(["cycles", "instructions", "instructions"])
+    )
+    report = analyze(text)
+    assert (only(report).cycles, only(report).instructions_per_cycle) == (None, None)
+    assert [(event.count, event.unit) for event in only(report).events] == [(1, "samples"), (2, "samples")]
+    assert "not-counted" not in [notice.code for notice in report.warnings]
+
+
+def test_noise_in_small_functions_takes_nothing_from_a_hot_one(analyze):
+    places = {("hot", 1): zen(6, 0.3, 0.4, 0.1, 0.2)}
+    for n in range(10):
+        places[f"issues{n}", 10 + n] = {"de_src_op_disp.all": 100}
+        places[f"retires{n}", 30 + n] = {"ex_ret_ops": 100}
+    functions = cause(only(analyze(script(places), cpu="zen4")), "bad_speculation").functions
+    assert (functions[0].function, functions[0].share) == ("hot", approx(1, abs=0.04))
+    assert sum(function.share for function in functions) == approx(1)
+
+
+def test_a_part_whose_shares_do_not_add_up_has_no_bottleneck(analyze):
+    places = {
+        ("hot", 1): {event: 100 * count for event, count in zen(6).items()},
+        ("over", 2): zen(6, 0.5, 0.3, 0.4, 0.4),
+        ("under", 3): zen(6, 0.1, 0, 0.1, 0.1),
+    }
+    subject = only(analyze(script(places), cpu="zen4"))
+    assert {f.name: f.bottleneck for f in subject.functions} == {
+        "hot": ["backend_bound"],
+        "over": [],
+        "under": [],
+    }
+    assert [line.line for line in subject.lines if line.causes] == [1]
+
+
+def test_a_hybrid_s_lines_go_by_its_slots_and_an_unused_core_is_no_fault(analyze):
+    empty, atom = "cpu_core/idq_uops_not_delivered.cycles_0_uops_deliv.core/", "cpu_atom/cycles/"
+    places = {
+        (function, line): {empty: 100 * line} | {f"cpu_core/{e}/": n for e, n in counts.items()}
+        for function, line, counts in [("f", 1, slots(0, 0, 0, 3000)), ("g", 2, slots(0, 0, 1000, 0))]
+    }
+    report = analyze(f"# event : name = {atom}, type = 0\n{script(places)}", cpu="alderlake")
+    used, unused = report.subjects
+    assert line_shares(used.lines) == approx({("app.c", 1): 0.75, ("app.c", 2): 0.25})
+    assert (unused.summary, unused.lines) == ("Nothing was counted on this kind of core.", [])
+    assert "no-causes" not in [notice.code for notice in report.warnings]
+
+
+def test_the_cpu_of_another_vendor_is_doubted(analyze):
+    report = analyze(stat(slots(300, 100, 200, 400), {"retiring": 30.0}), cpu="zen4")
+    assert "They fit `--cpu icelake`" in warning(report, "assumed-cpu")
+
+
+def test_an_impossible_share_is_not_called_uncounted(analyze):
+    report = analyze(stat(zen(8, 0.05, 0.0, 0.05, 0.9)), cpu="zen4")
+    assert {notice.code for notice in report.warnings} == {"impossible-values"}
+
+
+def test_a_cpu_for_an_input_without_events_is_said_to_be_unused(database):
+    profile = whystall.read(database(calls({"main;3": [1]})))
+    assert "`--cpu`" in warning(whystall.analyze(profile, cpu="zen4"), "not-counted")
+
+
+def test_idle_cpus_are_not_the_answer(analyze):
+    text = (
+        "swapper 0/0 1.000000: 600 cpu-clock:\n\t10 halt (/vmlinux)\n\n"
+        "app 7/7 1.100000: 300 cpu-clock:\n\t20 f (/app)\n\n"
+        "app 7/7 1.200000: 100 cpu-clock:\n\t30 g (/app)\n\n"
+    )
+    assert only(analyze(text)).summary == "60% of cpu-clock is on idle CPUs. 75% of the rest is in f itself."
+
+
+@pytest.mark.parametrize("width", [40, 60, 80, 120])
+def test_tables_of_parts_fit_the_terminal(analyze, width):
+    counts = zen(6, 0.3, 0.4, 0.1, 0.2) | {"ex_ret_brn_misp": 9, "resyncs_or_nc_redirects": 1}
+    subject = only(analyze(script({("a_function_" * 5, 1): counts}), cpu="zen4"))
+    ((heading, row),) = map(list, tables(subject, width, is_whole=False))
+    assert max(len(heading), len(row)) <= width
+    assert "40.0%" in row.plain or "branch mispredicts" in row.plain
+
+
+def test_runs_of_one_command_are_numbered(analyze):
+    subject = only(analyze(stat(slots(300, 100, 200, 400))))
+    assert [row.plain[:3] for row in ranking([subject, subject], 80)] == ["run", "1. ", "2. "]

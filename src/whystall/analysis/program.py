@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from whystall import profile as model
 from whystall.analysis.cpu.choice import CpuChoice
+from whystall.analysis.cpu.parts import Run
 from whystall.analysis.cpu.report import add_top_down
 from whystall.analysis.imbalance import find_imbalance
 from whystall.analysis.lines import LineIndex
@@ -18,11 +19,16 @@ from whystall.analysis.time_units import seconds_in
 from whystall.analysis.views.flat import flat
 from whystall.analysis.views.metrics import main_metric
 from whystall.analysis.views.view import Request, build_view
+from whystall.hardware.cpu import event_key
 from whystall.symbols.names import short_name
 
-_NAMES_TIME = re.compile("time|cyc|clock", re.IGNORECASE)
+_NAMES_TIME = re.compile("time|cyc|clock|slots", re.IGNORECASE)
 # Tracks that are shorter differ by a few samples, or by chance.
 _LEAST_SECONDS_TO_JUDGE = 0.01
+_UNUSED_OPTIONS = "The input has no CPU events, so `--cpu` and `--metrics-file` are not used."
+# Linux runs this thread on a CPU that has nothing to do.
+_IDLE_COMMAND = "swapper"
+_LEAST_IDLE_TO_SAY = 0.01
 
 
 def analyze_program(
@@ -45,12 +51,15 @@ def analyze_program(
         cycles=None,
         share=1,
     )
-    metric = _main_metric(scanner, subject)
+    run = Run(scanner, subject)
+    metric = _main_metric(run)
     if metric and len(profile.contexts) > 1:
         result = _with_places(result, scanner, metric, source)
     if subject.events:
-        result, notices = add_top_down(result, scanner, subject, source, cpu)
-    if not result.causes:
+        result, notices = add_top_down(result, run, source, cpu)
+    elif any(cpu):
+        notices.append(Notice("not-counted", _UNUSED_OPTIONS))
+    if not result.causes and not run.is_unused_core:
         remedy = subject.remedies.get("causes", "")
         notices.insert(0, Notice("no-causes", f"The input has no stall causes. {remedy}".strip()))
     if result.lines and not any(line.line for line in result.lines):
@@ -59,19 +68,17 @@ def analyze_program(
     return result, notices
 
 
-def _main_metric(scanner: Scanner, subject: model.Subject) -> str | None:
-    """The clock does not tell a hybrid's cores apart."""
-    profile = scanner.profile
-    if not subject.pmu:
-        return main_metric(profile) if profile.metrics else None
-    own = (event.metric for event in subject.events if event.pmu and event.metric in profile.metrics)
-    return min(own, key=lambda metric: not _NAMES_TIME.search(metric), default=None)
+def _main_metric(run: Run) -> str | None:
+    """The clock does not tell a hybrid's cores apart, so there it is the nearest of their own events."""
+    if not run.subject.pmu:
+        return main_metric(run.profile) if run.profile.metrics else None
+    own = [event for event in run.counted if event.pmu and run.total(event.metric)]
+    timing = [event for event in own if event_key(event.name) in ("cycles", "slots")]
+    return next((event.metric for event in (*timing, *own)), None)
 
 
 def _with_places(result: Subject, scanner: Scanner, metric: str, source: SourceText) -> Subject:
-    functions = build_view(scanner, Request(metric=metric))
-    total = functions.total or 1
-    hot = [Place(r.file, r.line, r.name, r.exclusive / total) for r in functions.rows if r.exclusive]
+    hot, total = _hot_functions(scanner, metric), _total(scanner, metric) or 1
     path = build_view(scanner, Request(view="top-down", metric=metric, hot=True)).rows
     longest = _longest_track(scanner, metric)
     is_time = _NAMES_TIME.search(metric) if longest is None else longest >= _LEAST_SECONDS_TO_JUDGE
@@ -79,7 +86,7 @@ def _with_places(result: Subject, scanner: Scanner, metric: str, source: SourceT
     return replace(
         result,
         seconds=longest if result.seconds is None else result.seconds,
-        summary=" ".join(_verdict(imbalance, hot, metric)),
+        summary=" ".join(_verdict(imbalance, scanner, hot, metric)),
         line_metric=metric,
         lines=list(_lines(scanner, metric, source)),
         hot_functions=hot,
@@ -88,11 +95,29 @@ def _with_places(result: Subject, scanner: Scanner, metric: str, source: SourceT
     )
 
 
-def _verdict(imbalance: Sequence[Finding], hot: Sequence[Place], metric: str) -> Iterator[str]:
+def _hot_functions(scanner: Scanner, metric: str) -> list[Place]:
+    view = build_view(scanner, Request(metric=metric))
+    return [Place(r.file, r.line, r.name, r.exclusive / (view.total or 1)) for r in view.rows if r.exclusive]
+
+
+def _verdict(
+    imbalance: Sequence[Finding], scanner: Scanner, hot: Sequence[Place], metric: str
+) -> Iterator[str]:
     if imbalance:
         yield f"{imbalance[0].title}: balance would save about {imbalance[0].gain.expected:.0%}."
+    whole, labels = metric, scanner.profile.tracks.labels
+    is_busy = np.array([labels[track].get("command") != _IDLE_COMMAND for track in scanner.tracks.tolist()])
+    if hot and is_busy.any() and not is_busy.all():
+        busy = Scanner(scanner.profile, scanner.tracks[is_busy])
+        if (idle := 1 - _total(busy, metric) / _total(scanner, metric)) >= _LEAST_IDLE_TO_SAY:
+            yield f"{idle:.0%} of {metric} is on idle CPUs."
+            hot, whole = _hot_functions(busy, metric), "the rest"
     if hot:
-        yield f"{hot[0].share:.0%} of {metric} is in {short_name(hot[0].function or '')} itself."
+        yield f"{hot[0].share:.0%} of {whole} is in {short_name(hot[0].function or '')} itself."
+
+
+def _total(scanner: Scanner, metric: str) -> float:
+    return float(scanner.costs(metric).inclusive[model.ROOT])
 
 
 def _lines(scanner: Scanner, metric: str, source: SourceText) -> Iterator[Line]:

@@ -55,9 +55,15 @@ class _Fit(NamedTuple):
 
 def choose(run: Run, choice: CpuChoice) -> Chosen:
     subject, model = run.subject, cause_model("cpu")
-    cpu = cpu_named(choice.name, subject.pmu) if choice.name else None
-    cpu = cpu or (cpu_with_id(subject.cpuid, subject.pmu) if subject.cpuid else None)
-    chosen = Chosen(cpu, model, True, _disagreement(_fit(cpu, run))) if cpu else _guess(run, model)
+    if run.has_only_clocks and not any(choice):
+        return Chosen(load_cpu(GENERIC), model, False, [])
+    if choice.name and (cpu := cpu_named(choice.name, subject.pmu)):
+        fit = _fit(cpu, run)
+        chosen = Chosen(cpu, model, True, _disagreement(fit) + _other_events(fit, run, model))
+    elif subject.cpuid and (cpu := cpu_with_id(subject.cpuid, subject.pmu)):
+        chosen = Chosen(cpu, model, True, _disagreement(_fit(cpu, run)))
+    else:
+        chosen = _guess(run, model)
     if choice.metrics_file is None:
         return chosen
     from whystall.hardware.vendors import load_metrics
@@ -72,6 +78,13 @@ def choose(run: Run, choice: CpuChoice) -> Chosen:
         return Chosen(vendors, deeper, False, _disagreement(fit) + chosen.notices * asks_us)
     unused = f"No formula in {choice.metrics_file.name} has all its events here, so it is not used."
     return chosen._replace(notices=[Notice("not-counted", unused), *chosen.notices])
+
+
+def _other_events(fit: _Fit, run: Run, model: CauseModel) -> list[Notice]:
+    if fit.shares or fit.is_wrong or (other := _guess(run, model).cpu).name == GENERIC:
+        return []
+    said = f"The formulas of {fit.cpu.title} give no share from these events. They fit `--cpu {other.name}`."
+    return [Notice("assumed-cpu", said)]
 
 
 def _guess(run: Run, model: CauseModel) -> Chosen:
@@ -90,10 +103,11 @@ def _guess(run: Run, model: CauseModel) -> Chosen:
         and fit.events == best.events
         and any(abs(share - best.shares.get(name, 0)) > _SAME for name, share in fit.shares.items())
     ]
-    said = f"The input does not name its CPU, so it is read as `--cpu {best.cpu.name}`"
+    said = "There is no model of the input's CPU" if run.subject.cpuid else "The input does not name its CPU"
+    said += f", so it is read as `--cpu {best.cpu.name}`"
     said += ", which gives the percentages that it prints." if has_printed else "."
     if rivals and not has_printed:
-        said += f" They also fit {', '.join(rivals)}, with other results."
+        said += f" Its events also fit {', '.join(rivals)}, with other results."
     return Chosen(best.cpu, model, False, [Notice("assumed-cpu", said)])
 
 
@@ -104,7 +118,7 @@ def _may_be(cpu: Cpu, run: Run) -> bool:
 
 
 def _fit(cpu: Cpu, run: Run) -> _Fit:
-    binding = Binding(cpu, run.counted)
+    binding = Binding(cpu, run.operands)
     counters = Counters(binding, run.whole())
     shares = {name: float(value[0]) for name in cpu.share if not np.isnan(value := counters.counted(name))[0]}
     raw = {name: counters.computed(name) for name in LEVEL_1}

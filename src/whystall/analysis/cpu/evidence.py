@@ -1,5 +1,6 @@
 """All that is known of a run on a CPU."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,11 +16,12 @@ from whystall.analysis.tree import Branch, evaluate_tree
 from whystall.analysis.views.flat import NO_CONTEXT
 from whystall.formulas import Lookup
 from whystall.profile import Entries
-from whystall.profile.arrays import Floats
+from whystall.profile.arrays import Floats, Mask
 from whystall.profile.vocabulary import UNACCOUNTED
 
 # A small step along each part's counts, and the digits of its effect that floats then hold.
 _STEP, _DIGITS = 1e-6, 8
+_MOST_UNEXPLAINED = 0.15
 
 
 class CpuEvidence(Evidence):
@@ -28,20 +30,34 @@ class CpuEvidence(Evidence):
     quantities: Counters
 
     def __init__(self, run: Run, chosen: Chosen) -> None:
-        self.run, self.binding = run, Binding(chosen.cpu, run.counted)
-        self._is_doubtful = any(caveat.code == "impossible-values" for caveat in run.profile.caveats)
+        self.run, self.binding = run, Binding(chosen.cpu, run.operands)
+        self.is_doubtful = any(caveat.code == "impossible-values" for caveat in run.profile.caveats)
         super().__init__(run.profile, run.subject, chosen.model, self.counters(run.whole()))
 
     def counters(self, parts: Parts) -> Counters:
-        return Counters(self.binding, parts, is_doubtful=self._is_doubtful)
+        return Counters(self.binding, parts, is_doubtful=self.is_doubtful)
 
     @cached_property
     def unexplained(self) -> float:
         """By how much level 1 misses the whole, beyond what causes that are not known may have."""
-        level1 = [b.share for b in self.tree if b.node.parent is None and b.node.id != UNACCOUNTED]
-        missing = 1 - float(np.nansum(level1))
-        may_lack = np.isnan([*level1, float(self.combined("smt"))]).any() or not level1
-        return min(missing, 0) if may_lack else missing
+        missing = 1 - float(np.nansum([branch.share for branch in _level_1(self.tree)]))
+        return min(missing, 0) if self._may_lack else missing
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether level 1 is near enough to adding up for a cause to be named."""
+        return abs(self.unexplained) <= _MOST_UNEXPLAINED
+
+    def are_sound(self, tree: Sequence[Branch]) -> Mask:
+        """The same for each part. One with few samples may have any shares."""
+        total: Floats = np.nansum([branch.each for branch in _level_1(tree)], axis=0)
+        return (total <= 1 + _MOST_UNEXPLAINED) & ((total >= 1 - _MOST_UNEXPLAINED) | self._may_lack)
+
+    @cached_property
+    def _may_lack(self) -> bool:
+        """Whether a cause of level 1 is not known."""
+        level1 = [branch.share for branch in _level_1(self.tree)]
+        return not level1 or bool(np.isnan([*level1, float(self.combined("smt"))]).any())
 
     @cached_property
     def lines(self) -> Lines:
@@ -96,5 +112,22 @@ class CpuEvidence(Evidence):
         for branch in self.tree:
             if branch.node.share and (whole := branch.share * self.quantities.slots().item()) > 0:
                 part = (1 - without.get(branch.node.id, rest.weights * np.nan) / whole) / _STEP
-                amounts[branch.node.id] = np.fmax(np.round(part, _DIGITS), 0)
+                amounts[branch.node.id] = _without_negatives(np.nan_to_num(np.round(part, _DIGITS)))
         return amounts
+
+
+def _level_1(tree: Sequence[Branch]) -> list[Branch]:
+    return [branch for branch in tree if branch.node.parent is None and branch.node.id != UNACCOUNTED]
+
+
+def _without_negatives(amounts: Floats) -> Floats:
+    """With the same sum: what negative parts lack is taken off all the others alike.
+
+    A cause that is a difference of sampled events is noise in small parts. To drop only the negative half
+    of that noise would shrink the shares of the hot parts.
+    """
+    if amounts.min(initial=0) >= 0 or amounts.sum() <= 0:
+        return np.fmax(amounts, 0)
+    largest = np.sort(amounts)[::-1]
+    cut: float = ((largest.cumsum() - amounts.sum()) / np.arange(1, len(amounts) + 1)).max()
+    return np.fmax(np.round(amounts - cut, _DIGITS), 0)

@@ -16,7 +16,7 @@ _LITTLE_TIME = 0.05
 def cpu_notices(evidence: CpuEvidence) -> Iterator[Notice]:
     """Call it last, when all values were read."""
     yield from _impossible(evidence)
-    yield from _not_counted(evidence)
+    yield from not_counted(evidence)
     yield from _multiplexed(evidence)
 
 
@@ -30,13 +30,14 @@ def _impossible(evidence: CpuEvidence) -> Iterator[Notice]:
         yield Notice("impossible-values", f"Level 1 adds up to {total:.0%} of the slots. {doubt}")
 
 
-def _not_counted(evidence: CpuEvidence) -> Iterator[Notice]:
+def not_counted(evidence: CpuEvidence) -> Iterator[Notice]:
     subject, cpu = evidence.subject, evidence.binding.cpu
     counted = {event.name for event in evidence.run.counted}
     absent = dict.fromkeys(event.name for event in subject.events if event.name not in counted)
     unknown = [b.node.title for b in evidence.tree if b.node.parent is None and math.isnan(b.share)]
     said = [f"Not counted: {_listed(absent)}."] if absent else []
-    if unknown:
+    # A share that was left out as impossible has its warning, and recording it again would not help.
+    if unknown and (absent or not (evidence.is_doubtful or evidence.quantities.impossible)):
         said += [f"Unknown: {_listed(unknown)}.", cpu.note or subject.remedies.get("causes", "")]
     if said:
         yield Notice("not-counted", " ".join(said).strip())

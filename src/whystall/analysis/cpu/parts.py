@@ -20,6 +20,8 @@ class Run:
         self.profile, self.subject, self._scanner = scanner.profile, subject, scanner
         self.counted = [event for event in subject.events if self._has(event.metric)]
         """The events that have counts."""
+        self.operands = [event for event in self.counted if self._unit(event.metric) != "samples"]
+        """Those that formulas may use. Samples without their periods do not say how often it happened."""
 
     def total(self, metric: str) -> float:
         """As recorded."""
@@ -37,6 +39,16 @@ class Run:
             if totals:
                 scales[event.metric] = max(totals[0], 1) / totals[-1] if totals[-1] else np.nan
         return scales
+
+    @cached_property
+    def is_unused_core(self) -> bool:
+        """Whether this is a hybrid's kind of core that the program never ran on."""
+        own = (event for event in self.counted if event.pmu)
+        return bool(self.subject.pmu) and not any(self.total(event.metric) for event in own)
+
+    @property
+    def has_only_clocks(self) -> bool:
+        return all(event.name in _CLOCKS for event in self.operands)
 
     @cached_property
     def has_places(self) -> bool:
@@ -91,11 +103,14 @@ class Run:
     def _parts(self, counts: Callable[[str], Floats], seconds: Floats | None, size: int = 1) -> Parts:
         """Without a length of their own, parts last as long as they ran."""
         clock = next((name for name in _CLOCKS if self._has(name)), None)
-        scale = seconds_in(self.profile.metrics[clock].unit) if clock else None
+        scale = seconds_in(self._unit(clock)) if clock else None
         size = size if seconds is None else len(seconds)
         running = counts(clock) * scale if clock and scale else np.full(size, np.nan)
         scaled = cache(lambda metric: counts(metric) * self.scales.get(metric, 1))
         return Parts(running if seconds is None else seconds, running, scaled)
+
+    def _unit(self, metric: str) -> str:
+        return self.profile.metrics[metric].unit
 
     def _has(self, metric: str) -> bool:
         return metric in self.profile.metrics and len(self._scanner.measured(metric)) > 0

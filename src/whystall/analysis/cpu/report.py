@@ -6,17 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from whystall import profile as model
 from whystall.analysis.advice import find_advice
 from whystall.analysis.causes import breakdowns, list_causes, track_names
 from whystall.analysis.cpu.choice import CpuChoice, choose
 from whystall.analysis.cpu.counters import Parts
 from whystall.analysis.cpu.evidence import CpuEvidence
-from whystall.analysis.cpu.notices import cpu_notices
+from whystall.analysis.cpu.notices import cpu_notices, not_counted
 from whystall.analysis.cpu.parts import Run
 from whystall.analysis.cpu.phases import find_phases
 from whystall.analysis.results import Breakdown, EventCount, Line, Notice, Subject
-from whystall.analysis.scan import Scanner
 from whystall.analysis.source_text import SourceText
 from whystall.analysis.tree import bottleneck, evaluate_tree
 from whystall.analysis.verdict import headline
@@ -25,14 +23,13 @@ from whystall.profile.arrays import Floats, optional, whole
 from whystall.profile.events import Event, is_recorded_share
 from whystall.symbols.names import short_name
 
-_MOST_UNEXPLAINED = 0.15
 _UNSOUND = "The shares are too far from adding up for any cause to be named."
+_UNUSED_CORE = "Nothing was counted on this kind of core."
 
 
 def add_top_down(
-    result: Subject, scanner: Scanner, subject: model.Subject, source: SourceText, choice: CpuChoice
+    result: Subject, run: Run, source: SourceText, choice: CpuChoice
 ) -> tuple[Subject, list[Notice]]:
-    run = Run(scanner, subject)
     chosen = choose(run, choice)
     evidence = CpuEvidence(run, chosen)
     counters = evidence.quantities
@@ -41,11 +38,13 @@ def add_top_down(
         device=result.device or (chosen.cpu.title if chosen.is_known else None),
         cycles=None if run.scales else whole(counters.counted("cycle_count").item()),
         instructions_per_cycle=optional(counters.counted("ipc").item()),
-        events=[_count(event, run) for event in subject.events if not is_recorded_share(event)],
+        events=[_count(event, run) for event in run.subject.events if not is_recorded_share(event)],
     )
+    if run.is_unused_core:
+        return replace(result, summary=_UNUSED_CORE), list(not_counted(evidence))
     if evidence.tree:
         timeline, phases = _over_time(evidence)
-        is_sound = abs(evidence.unexplained) <= _MOST_UNEXPLAINED
+        is_sound = evidence.is_sound
         findings = (find_advice(evidence, source) if is_sound else []) + result.findings
         verdict = [_verdict(evidence), _changes(phases)] if is_sound else [_UNSOUND]
         result = replace(
@@ -54,8 +53,8 @@ def add_top_down(
             summary=" ".join(filter(None, verdict)),
             causes=list_causes(evidence),
             bottleneck=bottleneck(evidence.tree) if is_sound else [],
-            tracks=list(_breakdowns(evidence, run.tracks(), track_names(evidence)).values()),
-            functions=_functions(evidence),
+            tracks=_largest_first(evidence, track_names(evidence), run.tracks()),
+            functions=_largest_first(evidence, *evidence.by_function) if run.has_places else [],
             timeline=timeline,
             phases=phases,
             lines=_with_causes(result.lines, evidence),
@@ -73,13 +72,13 @@ def _count(event: Event, run: Run) -> EventCount:
 
 def _breakdowns(evidence: CpuEvidence, parts: Parts, names: Sequence[str | None]) -> dict[int, Breakdown]:
     counters = evidence.counters(parts)
-    return breakdowns(evaluate_tree(evidence.model, counters), names, parts.seconds, counters.slots())
+    tree = evaluate_tree(evidence.model, counters)
+    rows, is_sound = breakdowns(tree, names, parts.seconds, counters.slots()), evidence.are_sound(tree)
+    return {n: row if is_sound[n] else replace(row, bottleneck=[]) for n, row in rows.items()}
 
 
-def _functions(evidence: CpuEvidence) -> list[Breakdown]:
-    names, parts = evidence.by_function
-    found = _breakdowns(evidence, parts, names).values() if evidence.run.has_places else ()
-    return sorted(found, key=lambda function: -(function.weight or 0))
+def _largest_first(evidence: CpuEvidence, names: Sequence[str], parts: Parts) -> list[Breakdown]:
+    return sorted(_breakdowns(evidence, parts, names).values(), key=lambda row: -(row.weight or 0))
 
 
 def _over_time(evidence: CpuEvidence) -> tuple[list[Breakdown], list[Breakdown]]:
@@ -111,11 +110,12 @@ def _with_causes(lines: Sequence[Line], evidence: CpuEvidence) -> list[Line]:
     """Each line's losses, on the lowest level that is known."""
     if not evidence.run.has_places:
         return list(lines)
-    losses = [b for b in evaluate_tree(evidence.model, evidence.counters(evidence.by_line)) if b.is_loss]
+    tree = evaluate_tree(evidence.model, evidence.counters(evidence.by_line))
+    losses, is_sound = [branch for branch in tree if branch.is_loss], evidence.are_sound(tree)
     rows = {(file, line or function): n for n, (file, line, function) in enumerate(evidence.lines.locations)}
 
     def causes(row: int) -> dict[str, float]:
-        known = [branch for branch in losses if branch.each[row] > 0]
+        known = [branch for branch in losses if branch.each[row] > 0 and is_sound[row]]
         leaves = [b for b in known if not any(other.node.parent == b.node.id for other in known)]
         return {b.node.id: float(b.each[row]) for b in sorted(leaves, key=lambda b: -b.each[row])}
 

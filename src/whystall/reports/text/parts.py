@@ -14,7 +14,7 @@ _HEADINGS = {
     "backend_bound": "backend",
     "smt_contention": "SMT",
 }
-_CELL, _BOTTLENECK = 9, 20
+_CELL, _LEAST_NAME = 9, 20
 _EVENTS_BY_DEFAULT = 12
 
 
@@ -29,7 +29,7 @@ def tables(subject: Subject, width: int, *, is_whole: bool) -> Iterator[Iterator
 
 def events(subject: Subject, *, is_whole: bool) -> Iterator[Text]:
     """For a program that has nothing else to show."""
-    if not subject.events or not (is_whole or not (subject.causes or subject.lines)):
+    if not subject.events or not (is_whole or not (subject.causes or subject.lines or subject.summary)):
         return
     shown = subject.events[: None if is_whole else _EVENTS_BY_DEFAULT]
     ipc = subject.instructions_per_cycle
@@ -56,17 +56,25 @@ def _count(event: EventCount) -> str:
 def _table(title: str, rows: Sequence[Breakdown], subject: Subject, width: int) -> Iterator[Text]:
     titles = {cause.id: cause.title for cause in subject.causes}
     columns = [name for name in _HEADINGS if any(row.shares.get(name) is not None for row in rows)]
-    names = [_name(row) for row in rows]
-    room = max(width - _CELL * (len(columns) + 1) - _BOTTLENECK - 2, 16)
-    room = min(room, max(len(title), *map(len, names)) + 2)
+    names, losses = [_name(row) for row in rows], [_loss(row, subject, titles) for row in rows]
+    wanted, loss_width = max(len(title), *map(len, names)) + 2, max(map(len, ["largest loss", *losses])) + 2
+    # The largest loss is bold among the shares as well, so it is the first to go.
+    free = width - _CELL * (len(columns) + 1)
+    has_losses = free - loss_width >= min(wanted, _LEAST_NAME)
+    # With no room for the shares, it alone stays.
+    if free < min(wanted, _LEAST_NAME - _CELL):
+        columns, free, has_losses = [], width - _CELL, True
+    room = max(min(wanted, free - loss_width * has_losses), len(title))
     headings = "".join(f"{heading:>{_CELL}}" for heading in ("slots", *map(_HEADINGS.__getitem__, columns)))
-    yield Text.assemble((title.ljust(room), "bold"), (f"{headings}  largest loss", "dim"))
-    for row, name in zip(rows, names, strict=True):
+    yield Text.assemble((title.ljust(room), "bold"), (headings + "  largest loss" * has_losses, "dim"))
+    for row, name, loss in zip(rows, names, losses, strict=True):
         line = Text.assemble((words.padded(f"  {name}", room), "dim" if row.folded else "cyan"))
         line.append(f"{words.percent(row.weight):>{_CELL}}")
         for column in columns:
-            line.append(f"{words.percent(row.shares[column]):>{_CELL}}", "bold" * (column in row.bottleneck))
-        yield line.append(f"  {_loss(row, subject, titles)}")
+            share = "" if row.folded and row.shares[column] is None else words.percent(row.shares[column])
+            line.append(f"{share:>{_CELL}}", "bold" * (column in row.bottleneck))
+        line.append(f"  {loss}" * has_losses).rstrip()
+        yield line
 
 
 def _name(row: Breakdown) -> str:

@@ -13,7 +13,7 @@ _NUMERIC = (1, 2, 3)
 
 
 def ranking(subjects: Sequence[Subject], width: int) -> Iterator[Text]:
-    rows = [_cells(subject) for subject in subjects]
+    rows = [_cells(subject, name) for subject, name in zip(subjects, _names(subjects), strict=True)]
     headings = ("kernel" if subjects[0].kind == "kernel" else "run", *_HEADINGS)
     used = [n for n in range(len(headings)) if any(row[n] for row in rows)]
     widths = {n: max(len(row[n]) for row in (headings, *rows)) for n in used}
@@ -27,10 +27,18 @@ def length(subject: Subject) -> str:
     return words.duration(subject.seconds) or (f"{subject.cycles:,} cycles" if subject.cycles else "")
 
 
-def _cells(subject: Subject) -> tuple[str, ...]:
+def _names(subjects: Sequence[Subject]) -> list[str]:
+    """Runs of one command differ only by the numbers that warnings give them."""
+    names = [subject.short_name for subject in subjects]
+    if subjects[0].kind == "kernel" or len(set(names)) == len(names):
+        return names
+    return [f"{n}. " * (not s.folded) + s.short_name for n, s in enumerate(subjects, 1)]
+
+
+def _cells(subject: Subject, name: str) -> tuple[str, ...]:
     limit = subject.limit
     return (
-        subject.short_name,
+        name,
         f"{subject.launches:,}" if subject.launches and subject.kind == "kernel" else "",
         length(subject),
         "" if subject.share is None else words.percent(subject.share),
