@@ -1,11 +1,22 @@
 """The meaning of each instruction that only computes. Every choice is made here, once, when decoding."""
 
 from whystall.sim.ptx.computation import Computation, UnsupportedError
-from whystall.sim.ptx.opcodes import bits, comparisons, conversions, floats, integers, moves, warps
+from whystall.sim.ptx.opcodes import (
+    bits,
+    comparisons,
+    conversions,
+    floats,
+    integers,
+    moves,
+    products,
+    video,
+    warps,
+)
 from whystall.sim.ptx.opcodes.form import Form
+from whystall.sim.ptx.opcodes.transfers import fragments
 from whystall.symbols.ptx import Instruction
 
-__all__ = ["computation"]
+__all__ = ["computation", "fragments"]
 
 _DECODERS = {
     **bits.DECODERS,
@@ -13,6 +24,8 @@ _DECODERS = {
     **conversions.DECODERS,
     **integers.DECODERS,
     **moves.DECODERS,
+    **products.DECODERS,
+    **video.DECODERS,
     **warps.DECODERS,
 }
 

@@ -10,7 +10,7 @@ from whystall.sim.ptx.opcodes.formats import flushed, narrowed, widened
 from whystall.sim.ptx.opcodes.packing import join, split
 
 _COMPARABLE = (*UNTYPED, *INTEGERS, *FLOATS)
-_SIGNED: dict[str, Operation] = {
+ORDERINGS: dict[str, Operation] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -18,10 +18,10 @@ _SIGNED: dict[str, Operation] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_UNSIGNED = {**_SIGNED, "lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
+_UNSIGNED = {**ORDERINGS, "lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
 # Those that end in u hold too when either side is NaN.
 _FLOATING: dict[str, Operation] = {
-    **_SIGNED,
+    **ORDERINGS,
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
     "neu": np.not_equal,
@@ -50,7 +50,7 @@ def _is_subnormal(a: Values) -> Values:
 
 
 def _comparison(form: Form, element: str) -> Operation:
-    choices = _FLOATING if element in FLOATS else _SIGNED if element.startswith("s") else _UNSIGNED
+    choices = _FLOATING if element in FLOATS else ORDERINGS if element.startswith("s") else _UNSIGNED
     compare = choices[form.one_of(choices)]
     if element in ("f16", "f32") and form.has("ftz"):
         return lambda a, b: compare(*(flushed(widened(side, element), element) for side in (a, b)))

@@ -14,7 +14,7 @@ _WIDE = ("f32", "f64")
 
 
 def _finished(form: Form, kind: str, sources: int, operate: Operation) -> Computation:
-    """Adds what the opcodes share. For halves, `operate` is given f32, which has bits enough to round twice."""
+    """Adds what the opcodes share. Halves come to `operate` as f32, where a first rounding is harmless."""
     element = kind.removesuffix("x2")
     flushes = form.has("ftz")
     if flushes:

@@ -1,0 +1,117 @@
+"""Where the elements of a warp's matrices lie in its registers.
+
+Nearly all are tiles of 8 rows, taken downwards and then across. Four lanes share a row, and each has a
+run of neighbouring elements. For an f16 matrix of 16 by 16, whose runs of 2 fill a register, the lanes are
+
+    row 0    0  0  1  1  2  2  3  3 |  0  0  1 ...       register 0 | register 2
+    row 1    4  4  5  5  6  6  7  7 |  4  4  5 ...       -----------+-----------
+    ...                                                  register 1 | register 3
+
+B is held with its columns for rows, so both factors have their runs along k.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from whystall.sim.ptx.computation import DTYPES, Values
+
+ELEMENTS = {
+    **{kind: DTYPES[kind] for kind in ("f16", "bf16", "tf32", "f32", "f64", "s8", "u8", "s32")},
+    **dict.fromkeys(("e4m3", "e5m2"), np.dtype(np.uint8)),
+}
+
+_HALF_SHAPES = ("m16n16k16", "m32n8k16", "m8n32k16")
+WMMA_SHAPES = {
+    **dict.fromkeys(("f16", "bf16", "s8", "u8", "s32"), _HALF_SHAPES),
+    "tf32": ("m16n16k8",),
+    "f32": (*_HALF_SHAPES, "m16n16k8"),
+    "f64": ("m8n8k4",),
+}
+
+
+class Layout(NamedTuple):
+    kind: str
+    shape: tuple[int, ...]
+    places: Values
+    """The flat index of each element, by register, lane and position in the register."""
+
+    @property
+    def register_types(self) -> tuple[str, ...]:
+        return (self.kind if self.kind in ("f32", "f64", "s32") else "b32",) * len(self.places)
+
+    def transposed(self) -> "Layout":
+        """The same registers, for a matrix that is stored the other way."""
+        rows, columns = self.shape
+        return Layout(self.kind, (columns, rows), self.places % columns * rows + self.places // columns)
+
+
+def dimensions(shape: str) -> tuple[int, int, int]:
+    m, n, k = map(int, re.findall("[0-9]+", shape))
+    return m, n, k
+
+
+def runs(rows: int, columns: int, length: int) -> Values:
+    """The flat index of each element, by tile, lane and position in the run."""
+    tiles = np.arange(rows * columns).reshape(rows // 8, 8, columns // (4 * length), 4 * length)
+    return tiles.transpose(2, 0, 1, 3).reshape(-1, 32, length)
+
+
+def per_register(kind: str) -> int:
+    return max(4 // ELEMENTS[kind].itemsize, 1)
+
+
+def by_register(elements: Values, kind: str) -> Values:
+    """From any first axis, the lane and the position, to the order of Layout.places."""
+    count = per_register(kind)
+    return elements.reshape(len(elements), 32, -1, count).transpose(0, 2, 1, 3).reshape(-1, 32, count)
+
+
+def factor(kind: str, rows: int, k: int) -> Layout:
+    return Layout(kind, (rows, k), runs(rows, k, per_register(kind)))
+
+
+def accumulator(kind: str, m: int, n: int) -> Layout:
+    return Layout(kind, (m, n), by_register(runs(m, n, 2), kind))
+
+
+def wmma_layout(matrix: str, kind: str, shape: str) -> Layout:
+    """PTX leaves these unspecified. They follow what ptxas does for sm_75 and sm_80."""
+    m, n, k = dimensions(shape)
+    if matrix not in ("a", "b"):
+        # The hardware has no product with n > m, so it computes the transpose.
+        return accumulator(kind, n, m).transposed() if n > m else accumulator(kind, m, n)
+    layout = factor(kind, m if matrix == "a" else n, k)
+    # An f16 factor always declares eight registers, which repeat.
+    return layout._replace(places=np.resize(layout.places, (8, 32, 2))) if kind == "f16" else layout
+
+
+def quad_pair_layout(kind: str, columns: int, is_across: bool) -> Layout:
+    """mma.m8n8k4 of f16 is four products. Each belongs to four lanes and to the four that are 16 further."""
+    lane, position = np.arange(32)[:, None], np.arange(columns)
+    if kind == "f32":
+        row, column = (lane & 1) + (position & 2), (position & 5) + (lane & 2)
+    else:
+        row, column = (lane % 4, position) if is_across else (position, lane % 4)
+    elements = (lane // 4 % 4 * 8 + lane // 16 * 4 + row) * columns + column
+    return Layout(kind, (4, 8, columns), by_register(elements[None], kind))
+
+
+def first_places(places: Values) -> Values:
+    """Inverts them: for each element, where it first occurs."""
+    return np.unique(places, return_index=True)[1]
+
+
+def side_by_side(parts: Sequence[Values], lanes: tuple[int, ...], kind: str) -> Values:
+    """A row for each warp, with the elements of all its registers or accesses."""
+    shape = np.broadcast_shapes((1, *lanes), *(part.shape for part in parts))
+    stacked = np.empty((shape[0], len(parts), *lanes), parts[0].dtype)
+    for position, part in enumerate(parts):
+        stacked[:, position] = part
+    return stacked.reshape(shape[0], -1).view(ELEMENTS[kind])
+
+
+def to_registers(elements: Values, places: Values, register_type: str) -> list[Values]:
+    return [elements.take(register.ravel(), axis=1).view(DTYPES[register_type]) for register in places]
