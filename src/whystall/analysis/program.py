@@ -19,7 +19,7 @@ from whystall.analysis.time_units import seconds_in
 from whystall.analysis.views.flat import flat
 from whystall.analysis.views.metrics import main_metric
 from whystall.analysis.views.view import Request, build_view
-from whystall.hardware.cpu import event_key
+from whystall.hardware.event_names import event_key
 from whystall.symbols.names import short_name
 
 _NAMES_TIME = re.compile("time|cyc|clock|slots", re.IGNORECASE)

@@ -1,7 +1,7 @@
 """How each CPU's events give the shares of its slots: one TOML file each, in cpus/."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 
 from msgspec import field
@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from whystall.errors import ChoiceError
 from whystall.formulas import Formula
 from whystall.hardware import Table, decode
-from whystall.profile.events import parse_event
 
 GENERIC = "generic"
 
@@ -104,19 +103,6 @@ def load_cpu(name: str) -> Cpu:
         figure=base.figure | cpu.figure,
         share=base.share | cpu.share,
     )
-
-
-@lru_cache(maxsize=4096)
-def event_key(event: str) -> str:
-    """The same for all the names of an event."""
-    key = re.sub("[.-]", "_", parse_event(event).name)
-    return _synonyms().get(key, key)
-
-
-@cache
-def _synonyms() -> dict[str, str]:
-    listed = decode(files(__package__) / "events.toml", dict[str, list[str]])["synonyms"]
-    return {key: keys[0] for keys in (re.sub("[.-]", "_", names).split() for names in listed) for key in keys}
 
 
 def _plain(name: str) -> str:

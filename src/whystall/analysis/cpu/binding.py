@@ -13,7 +13,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from whystall.hardware.cpu import Cpu, event_key
+from whystall.hardware.cpu import Cpu
+from whystall.hardware.event_names import event_key
 from whystall.profile.events import Event, parse_event
 
 _PRIVILEGES = ("", "uk", "u", "uh", "k", "kh", "h")

@@ -10,7 +10,8 @@ from whystall.analysis.cpu.counters import Counters
 from whystall.analysis.cpu.parts import Run
 from whystall.analysis.results import Notice
 from whystall.hardware.cause_model import CauseModel, cause_model
-from whystall.hardware.cpu import GENERIC, Cpu, cpu_named, cpu_with_id, cpus, event_key, fits_pmu, load_cpu
+from whystall.hardware.cpu import GENERIC, Cpu, cpu_named, cpu_with_id, cpus, fits_pmu, load_cpu
+from whystall.hardware.event_names import event_key
 
 LEVEL_1 = ("retiring", "bad_speculation", "frontend_bound", "backend_bound")
 # perf's versions differ in their corrections by less than this. A wrong width differs by more.

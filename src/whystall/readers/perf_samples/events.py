@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from whystall.hardware.event_names import event_key
 from whystall.profile.events import Event, name_metrics, parse_event
 from whystall.readers.perf_samples.parts import Part
 
 _CLOCKS = ("cpu-clock", "task-clock")
-_CYCLES = ("cycles", "cpu-cycles", "cpu_cycles", "cpu_clk_unhalted.thread", "ls_not_halted_cyc")
 _UNNAMED = "samples"
 
 
@@ -61,11 +61,12 @@ def events_of(part: Part) -> list[str]:
 def main_metric(events: Sequence[Sampled]) -> Sampled:
     """The clock, else cycles, else the first. But one that has samples."""
     return min(
-        events, key=lambda s: (not s.samples, s.event.name not in _CLOCKS, s.event.name not in _CYCLES)
+        events,
+        key=lambda s: (not s.samples, s.event.name not in _CLOCKS, event_key(s.event.name) != "cycles"),
     )
 
 
 def _unit(event: Event, *, has_period: bool) -> str:
     if not has_period:
         return "samples"
-    return "ns" if event.name in _CLOCKS else "cycles" if event.name in _CYCLES else "events"
+    return "ns" if event.name in _CLOCKS else "cycles" if event_key(event.name) == "cycles" else "events"

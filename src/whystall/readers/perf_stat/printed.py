@@ -5,22 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from whystall.hardware.event_names import event_key
 from whystall.profile import Caveat
 from whystall.profile.events import RECORDED, Event
 from whystall.readers.perf_stat.tally import Cell, Series, Share, Tally
 from whystall.readers.shares import RecordedShares
 
-_WEIGHTS = {
-    "slots": ("slots", "topdown.slots", "topdown-total-slots"),
-    "cycles": (
-        "cycles",
-        "cpu-cycles",
-        "cpu_cycles",
-        "cpu_clk_unhalted.thread",
-        "cpu_clk_unhalted.core",
-        "ls_not_halted_cyc",
-    ),
-}
+_WEIGHTS = {"slots": ("slots", "topdown_total_slots"), "cycles": ("cycles",)}
+"""By unit, the keys of the events that can weigh a share."""
 _LARGEST_FRACTION = 3
 """Old metrics are fractions with no unit. Multiplexing takes them above 1, but not this far."""
 _CUT = Caveat(
@@ -113,7 +105,7 @@ def _first_counts(tally: Tally, names: Sequence[str], pmu: str) -> dict[Cell, fl
     return {
         cell: value
         for series in reversed(tally.series)
-        if series.event.name in names and series.event.pmu == pmu
+        if event_key(series.event.name) in names and series.event.pmu == pmu
         for cell, value in series.values.items()
         if value > 0
     }
