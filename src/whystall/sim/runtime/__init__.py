@@ -1,0 +1,1 @@
+"""Builds a CUDA program, and runs it against a stand-in for the CUDA runtime."""

@@ -1,0 +1,101 @@
+"""Builds a program from its sources. Objects are cached; linking is quick, and done each time."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from whystall.errors import InputError, WhystallError
+from whystall.profile import Caveat
+from whystall.sim.runtime.flags import Flags, number_of, sort_flags
+from whystall.sim.runtime.libraries import refusing_library
+from whystall.sim.runtime.linkage import DRIVER, FUNCTION
+from whystall.sim.runtime.objects import Compiled, compile_file
+from whystall.sim.runtime.places import is_the_users
+from whystall.sim.tools import run_tool
+from whystall.symbols.toolkit import find_program
+
+SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+LINK_INPUTS = (".o", ".a", ".so")
+_ARCHITECTURE_TEST = re.compile(r"__CUDA_ARCH__\s*\)?\s*(>=|<=|==|>|<)\s*\(?\s*(\d+)|memcpy_async")
+_FIRST_WITH_ASYNC_COPIES = 800
+
+
+def build(
+    files: Sequence[Path], nvcc_flags: Sequence[str], architecture: int, scratch: Path
+) -> tuple[Path, list[Caveat]]:
+    for file in files:
+        if file.suffix not in SOURCES + LINK_INPUTS:
+            raise InputError(str(file), f"it is no source or object file ({' '.join(SOURCES + LINK_INPUTS)})")
+    if (nvcc := find_program("nvcc")) is None:
+        raise WhystallError("Compiling CUDA needs nvcc. Install it with: pip install 'whystall[cuda]'")
+    flags = sort_flags(nvcc_flags, architecture)
+    sources = [file for file in files if file.suffix in SOURCES]
+    caveats, objects = list[Caveat](), list[Path]()
+    if flags.is_relocatable and len(joined := [file for file in sources if file.suffix == ".cu"]) > 1:
+        included = [f"--pre-include={file.absolute()}" for file in joined[:-1]]
+        units = [(joined[-1], included), *((file, []) for file in sources if file not in joined)]
+        caveats.append(Caveat("other-build", _JOINED))
+    else:
+        units = [(file, []) for file in sources]
+    for source, included in units:
+        try:
+            compiled = compile_file(
+                nvcc, source, flags.passed + included, flags.target_for(architecture), scratch
+            )
+        except WhystallError as error:
+            raise WhystallError(f"{error}{_advice(str(error), flags)}") from None
+        objects.append(scratch / f"{source.stem}.{len(objects)}.o")
+        objects[-1].write_bytes(compiled.content)
+        if source.suffix == ".cu" and not flags.targets:
+            caveats += _branches_not_taken(compiled, architecture)
+    objects += [file for file in files if file.suffix in LINK_INPUTS]
+    return _link(nvcc, objects, flags, scratch), caveats
+
+
+_JOINED = "In place of -rdc, the .cu files were compiled as one, so calls between them may have been inlined."
+
+
+def _advice(words: str, flags: Flags) -> str:
+    if library := re.search(
+        r"\b(cublas|cufft|curand|cusparse|cusolver|cudnn|nccl|nvrtc)\w*\.h: No such", words
+    ):
+        return f"\nThe program includes {library[1]}, and calls into NVIDIA's libraries are not simulated."
+    if "separate compilation mode" in words:
+        return "\nKernels that launch kernels are not simulated."
+    if "__cudaRegisterLinkedBinary" in words:
+        return "\nObjects built with -rdc are not simulated. Give their .cu files."
+    return f"\n{_JOINED}" if flags.is_relocatable else ""
+
+
+def _branches_not_taken(compiled: Compiled, architecture: int) -> Iterator[Caveat]:
+    """The first place where the user's code would have been other code, if built for the modelled GPU."""
+    for file in map(Path, filter(is_the_users, compiled.inputs)):
+        text = file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
+        for test in _ARCHITECTURE_TEST.finditer(text):
+            threshold = int(test[2] or _FIRST_WITH_ASYNC_COPIES) + (test[1] in (">", "<="))
+            if number_of(compiled.target) * 10 < threshold <= architecture * 10:
+                line = text.count("\n", 0, test.start()) + 1
+                yield Caveat(
+                    "other-build",
+                    f"{file.name}:{line} depends on the architecture, and was built for sm_{compiled.target}."
+                    f" For the code that this GPU would run, add --nvcc -arch=sm_{architecture}.",
+                )
+                return
+
+
+def _link(nvcc: str, objects: Sequence[Path], flags: Flags, scratch: Path) -> Path:
+    program = scratch / "program"
+    # The wheels have no libcudart.so for `-cudart shared` to find.
+    shipped = sorted(Path(nvcc).resolve().parent.parent.glob("lib/libcudart.so.[0-9][0-9]"))
+    runtime = ["-cudart=none", f"-l:{shipped[-1].name}"] if shipped else ["-cudart=shared"]
+    # A shared library is named by its whole path, which lets the program find it.
+    inputs = [Path(each).absolute() for each in (*objects, *flags.link_inputs)]
+    command: list[str | Path] = [nvcc, "--no-device-link", *inputs, *flags.passed, *runtime, "-o", program]
+    outcome = run_tool(command, scratch)
+    if missing := re.findall(rf"undefined (?:reference to .|symbol: )({FUNCTION})(?![\w(])", outcome.words):
+        refusing_library(DRIVER, dict.fromkeys(missing, ""), scratch)
+        lenient = ["-Xlinker", "--allow-shlib-undefined"]
+        outcome = run_tool([*command, f"-L{scratch}", f"-l:{DRIVER}", *lenient], scratch)
+    if not outcome.succeeded:
+        raise WhystallError(f"The program does not link:\n{outcome.words}{_advice(outcome.words, flags)}")
+    return program

@@ -1,0 +1,18 @@
+"""The functions of the runtime that are answered. Any other is refused."""
+
+import re
+
+from whystall.sim.runtime.calls import allocation, copies, devices, kernels, modules, streams
+from whystall.sim.runtime.calls.table import Handler
+
+CALLS = allocation.CALLS | copies.CALLS | devices.CALLS | kernels.CALLS | modules.CALLS | streams.CALLS
+VARIANTS = ("", "_ptsz", "_ptds", "_v2", "_v2_ptsz")
+"""Suffixes for per-thread streams and for revised signatures. Neither changes an argument that is read."""
+
+
+def plain_name(symbol: str) -> str:
+    return re.sub(r"(_v\d)?(_ptsz|_ptds)?$", "", symbol)
+
+
+def handler_of(symbol: str) -> Handler | None:
+    return CALLS.get(plain_name(symbol))

@@ -1,0 +1,94 @@
+"""Questions about the one device, errors' texts, and hints that change no result."""
+
+from whystall.sim.runtime import properties
+from whystall.sim.runtime.calls.allocation import release
+from whystall.sim.runtime.calls.table import Calls, Int
+from whystall.sim.runtime.state import State
+from whystall.sim.runtime.statuses import CallError, Status
+
+CALLS = Calls()
+_STATUSES = {status.code: status for status in Status}
+_UNRECOGNIZED = "unrecognized error code"
+# By cudaLimit: a thread's stack, printf's buffer, malloc's heap, two for nested launches, and two for L2.
+_DEFAULT_LIMITS = dict(enumerate([1024, 1 << 20, 8 << 20, 2, 2048, 64, 0]))
+
+
+@CALLS.answers(
+    *("cudaDeviceSynchronize", "cudaThreadSynchronize", "cudaProfilerStart", "cudaProfilerStop"),
+    *("cudaSetDeviceFlags", "cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig"),
+    *("cudaFuncSetCacheConfig", "cudaFuncSetSharedMemConfig", "cudaCtxResetPersistingL2Cache"),
+    *("cudaMemAdvise", "cudaMemPrefetchAsync", "cudaStreamAttachMemAsync", "cudaStreamSetAttribute"),
+    *("cudaHostRegister", "cudaHostUnregister", "cudaMemPoolSetAttribute", "cudaMemPoolTrimTo"),
+)
+def succeed(_state: State) -> None:
+    pass
+
+
+@CALLS.answers("cudaSetDevice", "cudaInitDevice")
+def check_device(_state: State, device: Int) -> None:
+    if device:
+        raise CallError(Status.INVALID_DEVICE, f"there is no device {device}: one GPU is simulated")
+
+
+@CALLS.answers(
+    *("cudaGetDevice", "cudaChooseDevice", "cudaGetDeviceFlags"),
+    *("cudaDeviceGetCacheConfig", "cudaDeviceCanAccessPeer"),
+)
+def give_zero(state: State, result: int) -> None:
+    state.give(result, "i", 0)
+
+
+@CALLS.answers("cudaGetDeviceCount")
+def device_count(state: State, result: int) -> None:
+    state.give(result, "i", 1)
+
+
+@CALLS.answers("cudaRuntimeGetVersion", "cudaDriverGetVersion")
+def version(state: State, result: int) -> None:
+    state.give(result, "i", state.version * 1000)
+
+
+@CALLS.answers("cudaGetDeviceProperties")
+def device_properties(state: State, result: int, device: Int) -> None:
+    check_device(state, device)
+    structure = properties.structure(state.device.gpu, state.version)
+    state.give(result, f"{len(structure)}s", structure)
+
+
+@CALLS.answers("cudaDeviceGetAttribute")
+def device_attribute(state: State, result: int, attribute: Int, device: Int) -> None:
+    check_device(state, device)
+    state.give(result, "i", properties.attribute(state.device.gpu, attribute))
+
+
+@CALLS.answers("cudaDeviceSetLimit")
+def set_limit(state: State, limit: Int, value: int) -> None:
+    state.limits[limit] = value
+
+
+@CALLS.answers("cudaDeviceGetLimit")
+def get_limit(state: State, result: int, limit: Int) -> None:
+    if limit not in _DEFAULT_LIMITS:
+        raise CallError(Status.UNSUPPORTED_LIMIT, f"{limit} is no cudaLimit")
+    state.give(result, "N", state.limits.get(limit, _DEFAULT_LIMITS[limit]))
+
+
+@CALLS.answers("cudaDeviceReset", "cudaThreadExit")
+def reset(state: State) -> None:
+    for address in list(state.allocations):
+        release(state, address)
+    for remembered in (state.streams, state.events, state.limits, state.shared_limits):
+        remembered.clear()
+    # Loaded anew, variables have their first values. The host keeps its pointers to managed ones.
+    kept = {state.variables[address][0] for address in state.managed_variables}
+    state.modules = {handle: module for handle, module in state.modules.items() if handle in kept}
+
+
+@CALLS.answers("cudaGetErrorString")
+def error_text(state: State, code: Int) -> int:
+    return state.pointer_to(_STATUSES[code].text if code in _STATUSES else _UNRECOGNIZED)
+
+
+@CALLS.answers("cudaGetErrorName")
+def error_name(state: State, code: Int) -> int:
+    return state.pointer_to(_STATUSES[code].identifier if code in _STATUSES else _UNRECOGNIZED)

@@ -1,0 +1,119 @@
+"""Launches, and questions about kernels."""
+
+import sys
+from math import prod
+
+from whystall.sim.device import Loaded
+from whystall.sim.faults import DeviceError, LaunchError
+from whystall.sim.runtime.calls.modules import module_at
+from whystall.sim.runtime.calls.streams import stream_at
+from whystall.sim.runtime.calls.table import Calls, Int
+from whystall.sim.runtime.properties import DEFAULT_SHARED_BYTES
+from whystall.sim.runtime.state import State
+from whystall.sim.runtime.statuses import CallError, Status
+from whystall.symbols.names import demangle
+
+CALLS = Calls()
+_ATTRIBUTE_BYTES, _COOPERATIVE, _CLUSTER_SHAPE = 72, 2, 4
+_MOST_DYNAMIC_SHARED = 8
+
+
+def _kernel_at(state: State, stub: int) -> tuple[Loaded, str]:
+    if stub not in state.kernels:
+        raise CallError(Status.INVALID_DEVICE_FUNCTION, f"{stub:#x} is no kernel")
+    handle, name = state.kernels[stub]
+    loaded = module_at(state, handle)
+    if name not in loaded.module.functions:
+        raise CallError(Status.INVALID_DEVICE_FUNCTION, f"the PTX has no kernel {demangle(name)}")
+    return loaded, name
+
+
+def _shared_limit(state: State, stub: int) -> int:
+    static = state.device.resources(*_kernel_at(state, stub)).shared_bytes
+    return state.shared_limits.get(stub, max(DEFAULT_SHARED_BYTES - static, 0))
+
+
+@CALLS.answers("__cudaGetKernel", "cudaGetKernel", "cudaGetFuncBySymbol")
+def kernel_handle(state: State, result: int, stub: int) -> None:
+    state.give(result, "P", stub)
+
+
+@CALLS.answers("cudaLaunchKernel", "cudaLaunchKernelExC")
+def launch(state: State, configuration: int, stub: int, pointers: int) -> None:
+    """stand_in.c gives every launch the arguments of cudaLaunchKernelExC."""
+    _launch(state, configuration, stub, pointers, is_cooperative=False)
+
+
+@CALLS.answers("cudaLaunchCooperativeKernel")
+def launch_cooperative(state: State, configuration: int, stub: int, pointers: int) -> None:
+    _launch(state, configuration, stub, pointers, is_cooperative=True)
+
+
+def _launch(state: State, configuration: int, stub: int, pointers: int, *, is_cooperative: bool) -> None:
+    program, (loaded, name) = state.program, _kernel_at(state, stub)
+    fields = program.unpack(configuration, "6INPPI")
+    grid, block, (shared_bytes, stream, attributes, count) = fields[:3], fields[3:6], fields[6:]
+    stream_at(state, stream)
+    for at in range(count):
+        kind, *values = program.unpack(attributes + at * _ATTRIBUTE_BYTES, "I4x3I")
+        is_cooperative |= kind == _COOPERATIVE and values[0] != 0
+        if kind == _CLUSTER_SHAPE and prod(values) > 1:
+            raise DeviceError(f"{demangle(name)} is launched in clusters, which are not simulated")
+    if shared_bytes and shared_bytes > (limit := _shared_limit(state, stub)):
+        raise CallError(
+            Status.INVALID_VALUE,
+            f"{demangle(name)} asks for {shared_bytes:,} bytes of dynamic shared memory, and may have"
+            f" {limit:,} unless cudaFuncSetAttribute allows more",
+        )
+    sizes = [parameter.size for parameter in loaded.module.functions[name].parameters]
+    arguments = list(map(program.read, program.unpack(pointers, f"{len(sizes)}P"), sizes))
+    try:
+        state.seconds += state.device.launch(
+            loaded, name, grid, block, shared_bytes, arguments, is_cooperative=is_cooperative
+        )
+    except LaunchError as error:
+        raise CallError(Status.INVALID_CONFIGURATION, str(error)) from None
+    finally:
+        sys.stderr.flush()
+
+
+@CALLS.answers("cudaFuncGetAttributes")
+def attributes_of(state: State, result: int, stub: int) -> None:
+    loaded, name = _kernel_at(state, stub)
+    needs, module = state.device.resources(loaded, name), loaded.module
+    constant_bytes = sum(each.size for each in module.variables.values() if each.space == "const")
+    sizes = needs.shared_bytes, constant_bytes, needs.local_bytes
+    # Thrust picks its block sizes by the PTX version, and they must be those that were compiled.
+    versions = module.target, max(state.architecture, module.target)
+    limit, no_carveout = _shared_limit(state, stub), -1
+    state.give(
+        result, "3N4i4x2i88x", *sizes, needs.max_threads, needs.registers, *versions, limit, no_carveout
+    )
+
+
+@CALLS.answers("cudaFuncSetAttribute")
+def set_attribute(state: State, stub: int, attribute: Int, value: Int) -> None:
+    if attribute == _MOST_DYNAMIC_SHARED:
+        gpu = state.device.gpu
+        room = gpu.shared_bytes_per_block - state.device.resources(*_kernel_at(state, stub)).shared_bytes
+        if not 0 <= value <= room:
+            why = f"the {gpu.name} has {room:,} bytes of dynamic shared memory for it, not {value:,}"
+            raise CallError(Status.INVALID_VALUE, why)
+        state.shared_limits[stub] = value
+
+
+@CALLS.answers("cudaFuncGetName")
+def name_of(state: State, result: int, stub: int) -> None:
+    state.give(result, "P", state.pointer_to(_kernel_at(state, stub)[1]))
+
+
+@CALLS.answers(
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessor", "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags"
+)
+def occupancy(state: State, result: int, stub: int, threads: Int, shared_bytes: int) -> None:
+    if threads <= 0:
+        raise CallError(Status.INVALID_VALUE, f"a block cannot have {threads} threads")
+    needs = state.device.resources(*_kernel_at(state, stub))
+    limits = state.device.gpu.resident_blocks(threads, needs.registers, needs.shared_bytes + shared_bytes)
+    fits = threads <= needs.max_threads and shared_bytes <= _shared_limit(state, stub)
+    state.give(result, "i", min(limits.values()) if fits else 0)

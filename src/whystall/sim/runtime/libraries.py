@@ -1,0 +1,67 @@
+"""Builds the libraries that take the place of NVIDIA's."""
+
+import platform
+import re
+import shutil
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+
+from whystall.errors import WhystallError
+from whystall.sim import cache
+from whystall.sim.runtime.calls import CALLS, VARIANTS, plain_name
+from whystall.sim.runtime.linkage import Linkage
+from whystall.sim.tools import run_tool
+
+
+def stand_ins(linkage: Linkage, scratch: Path) -> list[Path]:
+    """The runtime first. It has all that is answered, since a library opened later may want any of it."""
+    source = _shipped("stand_in.c")
+    written_out = set(re.findall(r"^(?:\w+ |WITH_PER_THREAD_STREAM\()(_*cuda\w+)", source, re.MULTILINE))
+    wanted = {name + variant for name in CALLS for variant in VARIANTS} | set(
+        linkage.imports[linkage.runtime]
+    )
+    forwarded = sorted(name for name in wanted if plain_name(name) not in written_out)
+    script = f"{linkage.runtime} {{ global: *; }};"
+    runtime = _library(linkage.runtime, source + _forwards(forwarded), script, scratch)
+    others = {soname: wanted for soname, wanted in linkage.imports.items() if soname != linkage.runtime}
+    return [runtime, *(refusing_library(soname, wanted, scratch) for soname, wanted in others.items())]
+
+
+def refusing_library(soname: str, versions: Mapping[str, str], scratch: Path) -> Path:
+    """Its functions reach us under their names, so a program runs until it calls one."""
+    script = "".join(
+        f"{version} {{ global: {''.join(f'{name};' for name in versions if versions[name] == version)} }};"
+        for version in sorted(set(filter(None, versions.values())))
+    )
+    return _library(soname, _forwards(sorted(versions)), script, scratch)
+
+
+def _shipped(name: str) -> str:
+    return files("whystall.sim.runtime").joinpath(name).read_text(encoding="utf-8")
+
+
+def _forwards(names: list[str]) -> str:
+    return "".join(f"FORWARD({name})\n" for name in names if name.isidentifier())
+
+
+def _library(soname: str, source: str, version_script: str, scratch: Path) -> Path:
+    compiler = next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
+    if compiler is None:
+        raise WhystallError(
+            "Running a CUDA program needs a C compiler, and none is on the PATH. Install gcc."
+        )
+    source, library = _shipped("forward.h") + source, scratch / soname
+    key = cache.key_of(cache.identity(compiler), platform.libc_ver(), soname, source, version_script)
+    if (content := cache.read(key)) is not None:
+        library.write_bytes(content)
+        return library
+    (scratch / "library.c").write_text(source, encoding="utf-8")
+    (scratch / "versions").write_text(version_script, encoding="utf-8")
+    options = ["-shared", "-fPIC", "-fasynchronous-unwind-tables", "-pthread", f"-Wl,-soname,{soname}"]
+    versions = ["-Xlinker", f"--version-script={scratch / 'versions'}"] if version_script else []
+    outcome = run_tool([compiler, *options, *versions, scratch / "library.c", "-ldl", "-o", library], scratch)
+    if not outcome.succeeded:
+        raise WhystallError(f"{compiler} cannot build the stand-in for {soname}:\n{outcome.words}")
+    cache.write(key, library.read_bytes())
+    return library

@@ -1,0 +1,95 @@
+"""What a program wants from NVIDIA's libraries."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSection
+from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerNeedSection, GNUVerSymSection
+from elftools.elf.sections import SymbolTableSection
+
+from whystall.errors import InputError
+from whystall.sim.runtime.properties import STRUCTURE_BYTES
+from whystall.sim.tools import run_tool
+
+LIBRARY = "cuda|cublas(?:Lt)?|cufftw?|curand|cusparse|cusolver|cudnn|cutensor|nccl|nvrtc|nvJitLink|npp[a-z]+"
+"""Those that need a real GPU or its driver, as a pattern."""
+FUNCTION = (
+    "(?:cu|cublas|cufft|curand|cusparse|cusolver|cudnn|cutensor|nccl|nvrtc|nvJitLink|npp[is]?)[A-Z]\\w*"
+)
+DRIVER = "libcuda.so.1"
+_RUNTIME = re.compile(r"libcudart\.so\.(\d+)[.\d]*")
+_REPLACED = re.compile(rf"lib(cudart|{LIBRARY})\.so[.\d]*")
+
+
+class Linkage(NamedTuple):
+    runtime: str
+    version: int
+    imports: dict[str, dict[str, str]]
+    """For each library's soname, the functions that are wanted, with their symbol versions or ""."""
+
+
+def linkage_of(program: Path, name: str, scratch: Path) -> Linkage:
+    imports: dict[str, dict[str, str]] = defaultdict(dict)
+    try:
+        has_kernels = _read_imports(program, imports)
+        is_static = has_kernels and not any("__cudaRegisterFatBinary" in each for each in imports.values())
+        for library in [] if is_static else _own_libraries(program, scratch):
+            _read_imports(library, imports)
+    except (ELFError, OSError) as error:
+        raise InputError(name, f"cannot read it as a program: {error}") from None
+    if is_static:
+        raise InputError(name, "it has the static CUDA runtime, nvcc's default. Link it with -cudart shared.")
+    runtime = next(filter(None, map(_RUNTIME.fullmatch, imports)), None)
+    if runtime is None:
+        raise InputError(name, "it does not use the shared CUDA runtime. Link it with -cudart shared.")
+    if int(runtime[1]) not in STRUCTURE_BYTES:
+        known = " and ".join(map(str, STRUCTURE_BYTES))
+        raise InputError(name, f"it is built for CUDA {runtime[1]}, and only {known} are simulated")
+    return Linkage(runtime[0], int(runtime[1]), dict(imports))
+
+
+def _own_libraries(program: Path, scratch: Path) -> Iterator[Path]:
+    listed = re.findall(r"^\s*(\S+) => (.+) \(0x", run_tool(["ldd", program], scratch).words, re.MULTILINE)
+    return (Path(path) for soname, path in listed if not _REPLACED.fullmatch(soname))
+
+
+def _read_imports(binary: Path, imports: dict[str, dict[str, str]]) -> bool:
+    """Whether it also holds kernels."""
+    with binary.open("rb") as opened:
+        elf = ELFFile(opened)
+        dynamic = elf.get_section_by_name(".dynamic")
+        tags = dynamic.iter_tags("DT_NEEDED") if isinstance(dynamic, DynamicSection) else ()
+        if needed := [soname for tag in tags if _REPLACED.fullmatch(soname := vars(tag)["needed"])]:
+            for soname in needed:
+                imports.setdefault(soname, {})
+            others = [soname for soname in needed if not _RUNTIME.fullmatch(soname)]
+            for symbol, soname, version in _undefined(elf):
+                if soname in needed:
+                    imports[soname][symbol] = version
+                elif not soname and others and re.fullmatch(FUNCTION, symbol):
+                    imports[others[0]][symbol] = ""
+        return elf.get_section_by_name(".nv_fatbin") is not None
+
+
+def _undefined(elf: ELFFile) -> Iterator[tuple[str, str, str]]:
+    """Each symbol, with its library and version if it names them."""
+    symbols, indexes, needs = map(elf.get_section_by_name, (".dynsym", ".gnu.version", ".gnu.version_r"))
+    if not (
+        isinstance(symbols, SymbolTableSection)
+        and isinstance(indexes, GNUVerSymSection)
+        and isinstance(needs, GNUVerNeedSection)
+    ):
+        return
+    sources = {
+        version["vna_other"]: (library.name or "", version.name)
+        for library, versions in needs.iter_versions()
+        for version in versions
+    }
+    for at, symbol in enumerate(symbols.iter_symbols()):
+        if symbol["st_shndx"] == "SHN_UNDEF":
+            yield symbol.name, *sources.get(indexes.get_symbol(at)["ndx"], ("", ""))

@@ -1,0 +1,102 @@
+"""Compiles one source file, unless the cache has it."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from whystall.errors import WhystallError
+from whystall.sim import cache
+from whystall.sim.resources import OLDEST_TARGET
+from whystall.sim.tools import Outcome, run_tool
+
+_SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+_SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+# Each brought functions or types that older ones lack.
+_NEWER_TARGETS = ("80", "89", "90", "100", "120")
+
+
+class Compiled(msgspec.Struct):
+    content: bytes
+    target: str
+    inputs: list[str]
+    """The source, and every header that it included."""
+    fingerprint: str
+
+
+def compile_file(
+    nvcc: str, source: Path, flags: Sequence[str], target: str | None, scratch: Path
+) -> Compiled:
+    """Without a target, for the oldest that the source compiles for."""
+    # -g1 gives host code a line table, by which a crash or a refused call is placed.
+    command = [nvcc, "-c", "-lineinfo", "-Xcompiler", "-g1", *flags, str(source.absolute())]
+    key = _key(command, target)
+    if (entry := cache.read(key)) is not None:
+        compiled = msgspec.msgpack.decode(entry, type=Compiled)
+        if compiled.fingerprint == _fingerprint(compiled.inputs, command):
+            return compiled
+    started, output, rule = time.time(), scratch / "compiled.o", scratch / "compiled.d"
+
+    def attempt(each: str) -> Outcome:
+        code = f"-gencode=arch=compute_{each},code=compute_{each}"
+        return run_tool([*command, code, "-MD", "-MF", rule, "-o", output], scratch)
+
+    first = attempt(target or str(OLDEST_TARGET))
+    if not first.succeeded:
+        newer = [] if target or source.suffix != ".cu" else _newer_targets(nvcc, scratch)
+        # A mistake fails for the newest too, and then those between need not be tried.
+        can_compile = newer and attempt(newer[-1]).succeeded
+        target = next((each for each in newer if attempt(each).succeeded), None) if can_compile else None
+        if target is None:
+            raise WhystallError(f"{source.name} does not compile:\n{first.words}")
+    inputs = _prerequisites(rule.read_text(encoding="utf-8", errors="replace"))
+    compiled = Compiled(
+        output.read_bytes(), target or str(OLDEST_TARGET), inputs, _fingerprint(inputs, command)
+    )
+    # A file that was saved during the compilation may not be what the compiler read.
+    with suppress(OSError):
+        if not any(started <= Path(each).stat().st_mtime <= time.time() for each in inputs):
+            cache.write(key, msgspec.msgpack.encode(compiled))
+    return compiled
+
+
+def _newer_targets(nvcc: str, scratch: Path) -> list[str]:
+    known = run_tool([nvcc, "--list-gpu-arch"], scratch).words.split()
+    return [target for target in _NEWER_TARGETS if f"compute_{target}" in known]
+
+
+def _key(command: Sequence[str], target: str | None) -> str:
+    # A flag may name a host compiler or a file of options.
+    named = [part.rpartition("=")[2] for part in command[:-1]]
+    tools = [cache.identity(each) for each in ("gcc", "g++", os.environ.get("NVCC_CCBIN", ""), *named)]
+    settings = [os.environ.get(name) for name in (*_SETTINGS, *_SEARCH_PATHS)]
+    contents = [_digest(each) for each in named[1:]]
+    return cache.key_of(Compiled.__struct_fields__, command, target, Path.cwd(), tools, settings, contents)
+
+
+def _prerequisites(rule: str) -> list[str]:
+    names = re.findall(r"(?:\\ |\S)+", rule.replace("\\\n", " ").partition(": ")[2])
+    return list(dict.fromkeys(name.replace("\\ ", " ") for name in names))
+
+
+def _fingerprint(inputs: Sequence[str], command: Sequence[str]) -> str:
+    """Changes with any input, and when a new file could be found in place of one."""
+    names = {part for each in inputs for part in each.split("/")}
+    searched = [re.sub(r"^-I|^.*=", "", part) for part in command] + [str(Path(command[-1]).parent)]
+    found = []
+    for folder in searched:
+        with suppress(OSError):
+            found.append(sorted(names.intersection(path.name for path in Path(folder).iterdir())))
+    return cache.key_of(list(map(_digest, inputs)), found)
+
+
+def _digest(file: str) -> str | None:
+    try:
+        return hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    except OSError:
+        return None

@@ -1,0 +1,64 @@
+"""Starts the program with the stand-ins loaded, and sees that it ends."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from whystall.errors import InputError
+from whystall.sim.memory.heap import BASE, SIZE, Heap
+from whystall.sim.runtime.connection import Connection
+
+_STANDARD_ERROR = 2
+
+
+class Running(NamedTuple):
+    process: subprocess.Popen[bytes]
+    connection: Connection
+    crash_report: IO[bytes]
+
+    def stack_of_crash(self) -> str:
+        self.crash_report.seek(0)
+        return self.crash_report.read().decode(errors="replace")
+
+
+@contextmanager
+def running(
+    executable: Path, command: Sequence[str], stand_ins: Sequence[Path], heap: Heap
+) -> Iterator[Running]:
+    """If we are killed before we can end it, the kernel does: stand_in.c asks for that."""
+    with ExitStack() as stack:
+        ours, theirs = map(stack.enter_context, socket.socketpair())
+        crash_report = stack.enter_context(tempfile.TemporaryFile())
+        libraries = [stack.enter_context(path.open("rb")).fileno() for path in stand_ins]
+        files = [theirs.fileno(), crash_report.fileno(), heap.file]
+        environment = dict(os.environ, WHYSTALL_RUNTIME=" ".join(map(str, [os.getpid(), *files, BASE, SIZE])))
+        # A preloaded library satisfies the need for its soname, whatever the program's RPATH says.
+        # It goes by its descriptor, since LD_PRELOAD cannot hold a path with a space.
+        preloads = [f"/proc/self/fd/{library}" for library in libraries]
+        if users := os.environ.get("LD_PRELOAD"):
+            environment["WHYSTALL_PRELOAD"] = users
+            preloads.append(users)
+        environment["LD_PRELOAD"] = " ".join(preloads)
+        sys.stderr.flush()
+        try:
+            process = subprocess.Popen(
+                command,
+                executable=executable,
+                stdout=_STANDARD_ERROR,
+                env=environment,
+                pass_fds=files + libraries,
+            )
+        except OSError as error:
+            raise InputError(command[0], f"cannot run it: {str(error.strerror).lower()}") from None
+        try:
+            theirs.close()
+            yield Running(process, Connection(ours), crash_report)
+        finally:
+            process.kill()
+            process.wait()

@@ -1,0 +1,58 @@
+"""Runs a CUDA program's host code for real, and its kernels on a simulated device."""
+
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from whystall.errors import InputError, WhystallError
+from whystall.profile import Caveat
+from whystall.sim.device import Device
+from whystall.sim.runtime.build import LINK_INPUTS, SOURCES, build
+from whystall.sim.runtime.libraries import stand_ins
+from whystall.sim.runtime.linkage import linkage_of
+from whystall.sim.runtime.places import place_in
+from whystall.sim.runtime.process import running
+from whystall.sim.runtime.serving import serve
+from whystall.sim.runtime.state import State
+
+
+def run_program(
+    device: Device, files: Sequence[Path], nvcc_flags: Sequence[str], arguments: Sequence[str]
+) -> list[Caveat]:
+    """The files are sources and objects, or one program. The device's heap must be shared.
+
+    A fault or a crash raises. A status other than 0 only gives the caveat `partial-run`, which comes first.
+    """
+    if sys.platform != "linux":
+        raise WhystallError("CUDA programs run only on Linux. PTX files and traces are simulated anywhere.")
+    for file in files:
+        if not file.is_file():
+            raise InputError(str(file), "there is no such file")
+    with tempfile.TemporaryDirectory(prefix="whystall-") as folder:
+        scratch = Path(folder)
+        if len(files) == 1 and files[0].suffix not in SOURCES + LINK_INPUTS:
+            if nvcc_flags:
+                raise InputError(str(files[0]), "it is already built, so flags for nvcc would have no effect")
+            executable, name, caveats = files[0].absolute(), str(files[0]), list[Caveat]()
+        else:
+            executable, caveats = build(files, nvcc_flags, round(device.gpu.compute_capability * 10), scratch)
+            name = str(files[0].with_suffix(""))
+        linkage = linkage_of(executable, name, scratch)
+        with running(executable, [name, *arguments], stand_ins(linkage, scratch), device.heap) as program:
+            state = State(device, program.connection, Path(name).name, linkage.version)
+            caveats += serve(state, executable) + state.caveats
+            if (status := program.process.wait()) < 0:
+                raise _crash(state.name, -status, place_in(program.stack_of_crash(), executable), caveats)
+    if status:
+        caveats.insert(0, Caveat("partial-run", f"{state.name} ended with exit status {status}."))
+    return list(dict.fromkeys(caveats))
+
+
+def _crash(name: str, number: int, place: str | None, caveats: Sequence[Caveat]) -> BaseException:
+    if number == signal.SIGINT:
+        return KeyboardInterrupt()
+    what = f"{name} crashed: {(signal.strsignal(number) or 'unknown').lower()} (signal {number})"
+    causes = [f"Before that, {caveat.message}" for caveat in caveats if caveat.code == "failed-call"]
+    return WhystallError("\n".join([f"{place}: {what}" if place else what, *causes]))

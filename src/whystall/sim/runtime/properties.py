@@ -1,0 +1,95 @@
+"""A GPU as cudaGetDeviceProperties and cudaDeviceGetAttribute describe it."""
+
+import struct
+from typing import NamedTuple
+
+from whystall.hardware.gpu import Gpu
+
+DEFAULT_SHARED_BYTES = 48 * 1024
+"""What a block may have without opting in to more."""
+STRUCTURE_BYTES = {12: 1032, 13: 1008}
+"""The size of cudaDeviceProp, in each version of the runtime that is known."""
+# Programs multiply these two to get the peak bandwidth, so the memory's clock is set to make that right.
+_BUS_BITS, _TRANSFERS_PER_CYCLE = 512, 2
+
+
+class _Field(NamedTuple):
+    name: str
+    layout: str
+    attribute: int | None
+    """Its cudaDeviceAttr."""
+    value: int | bytes = 0
+    last_version: int = max(STRUCTURE_BYTES)
+
+
+def _fields(gpu: Gpu) -> list[_Field]:
+    """In the structure's order. What is not simulated, such as textures, is 0."""
+    major, minor = divmod(round(gpu.compute_capability * 10), 10)
+    memory_khz = round(gpu.dram_gb_per_second * 1e6 * 8 / _BUS_BITS / _TRANSFERS_PER_CYCLE)
+    return [
+        _Field("name", "256s", None, gpu.name.encode()[:255]),
+        _Field("uuid, luid, luidDeviceNodeMask", "28s", None, b""),
+        _Field("totalGlobalMem", "N", None, gpu.memory_bytes),
+        _Field("sharedMemPerBlock", "N", 8, DEFAULT_SHARED_BYTES),
+        _Field("regsPerBlock", "i", 12, min(gpu.registers_per_sm, 1 << 16)),
+        _Field("warpSize", "i", 10, 32),
+        _Field("memPitch", "N", 11, 2**31 - 1),
+        _Field("maxThreadsPerBlock", "i", 1, 1024),
+        *(_Field("maxThreadsDim", "i", 2 + axis, most) for axis, most in enumerate([1024, 1024, 64])),
+        *(_Field("maxGridSize", "i", 5 + axis, most) for axis, most in enumerate([2**31 - 1, 65535, 65535])),
+        _Field("clockRate", "i", 13, round(gpu.clock_mhz * 1000), last_version=12),
+        _Field("totalConstMem", "N", 9, 1 << 16),
+        _Field("major", "i", 75, major),
+        _Field("minor", "i", 76, minor),
+        _Field("textureAlignment", "N", 14, 512),
+        _Field("texturePitchAlignment", "N", 51, 32),
+        _Field("deviceOverlap", "i", 15, 1, last_version=12),
+        _Field("multiProcessorCount", "i", 16, gpu.sm_count),
+        _Field("kernelExecTimeoutEnabled", "i", 17, last_version=12),
+        _Field("integrated", "i", 18),
+        _Field("canMapHostMemory", "i", 19, 1),
+        _Field("computeMode, maxTexture1DLinear", "8s", None, b"", last_version=12),
+        _Field("the limits of textures and surfaces", "156s", None, b""),
+        _Field("surfaceAlignment", "N", 30, 512),
+        _Field("concurrentKernels", "i", 31, 1),
+        _Field("ECCEnabled, pciBusID, pciDeviceID, pciDomainID, tccDriver", "20s", None, b""),
+        _Field("asyncEngineCount", "i", 40, 1),
+        _Field("unifiedAddressing", "i", 41, 1),
+        _Field("memoryClockRate", "i", 36, memory_khz, last_version=12),
+        _Field("memoryBusWidth", "i", 37, _BUS_BITS),
+        _Field("l2CacheSize", "i", 38, gpu.l2_bytes),
+        _Field("persistingL2CacheMaxSize", "i", 108),
+        _Field("maxThreadsPerMultiProcessor", "i", 39, gpu.threads_per_sm),
+        _Field("streamPrioritiesSupported", "i", 78),
+        _Field("globalL1CacheSupported", "i", 79, 1),
+        _Field("localL1CacheSupported", "i", 80, 1),
+        _Field("sharedMemPerMultiprocessor", "N", 81, gpu.shared_bytes_per_sm),
+        _Field("regsPerMultiprocessor", "i", 82, gpu.registers_per_sm),
+        _Field("managedMemory", "i", 83, 1),
+        _Field("isMultiGpuBoard, multiGpuBoardGroupID, hostNativeAtomicSupported", "12s", None, b""),
+        _Field("singleToDoublePrecisionPerfRatio", "i", 87, round(gpu.lanes.fp32 / gpu.lanes.fp64), 12),
+        _Field("pageableMemoryAccess", "i", 88),
+        _Field("concurrentManagedAccess", "i", 89, 1),
+        _Field("computePreemptionSupported", "i", 90, 1),
+        _Field("canUseHostPointerForRegisteredMem", "i", 91),
+        _Field("cooperativeLaunch", "i", 95, 1),
+        _Field("cooperativeMultiDeviceLaunch", "i", 96, last_version=12),
+        _Field("sharedMemPerBlockOptin", "N", 97, gpu.shared_bytes_per_block),
+        _Field("pageableMemoryAccessUsesHostPageTables, directManagedMemAccessFromHost", "8s", None, b""),
+        _Field("maxBlocksPerMultiProcessor", "i", 106, gpu.blocks_per_sm),
+        _Field("accessPolicyMaxWindowSize", "i", 109),
+        _Field("reservedSharedMemPerBlock", "N", 111, gpu.shared_bytes_reserved),
+        _Field("hostRegisterSupported", "i", 99, 1),
+        _Field("sparse arrays, read-only registration, timeline semaphores", "12s", None, b""),
+        _Field("memoryPoolsSupported", "i", 115, 1),
+    ]
+
+
+def structure(gpu: Gpu, version: int) -> bytes:
+    fields = [field for field in _fields(gpu) if version <= field.last_version]
+    packed = struct.pack("".join(field.layout for field in fields), *(field.value for field in fields))
+    return packed.ljust(STRUCTURE_BYTES[version], b"\0")
+
+
+def attribute(gpu: Gpu, number: int) -> int | bytes:
+    return next((field.value for field in _fields(gpu) if field.attribute == number), 0)

@@ -1,0 +1,59 @@
+"""Answers the program's calls until it ends."""
+
+from collections import Counter
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from whystall.profile import Caveat
+from whystall.sim.faults import DeviceError
+from whystall.sim.runtime.calls import handler_of, plain_name
+from whystall.sim.runtime.places import place_in
+from whystall.sim.runtime.state import State
+from whystall.sim.runtime.statuses import CallError
+
+_MOST_FAILURES_SHOWN = 5
+
+
+def serve(state: State, executable: Path) -> list[Caveat]:
+    """A call that failed gets a caveat, since few programs look at every status."""
+    program, place_of = state.program, cache(lambda stack: place_in(stack, executable))
+    failures, reasons = Counter[tuple[str, str, str]](), dict[tuple[str, str, str], str]()
+
+    def located(stack: str, text: str) -> str:
+        return f"{place}: {text}" if (place := place_of(stack)) else text
+
+    with suppress(ConnectionError):
+        while True:
+            symbol, words = program.next_call()
+            name = plain_name(symbol)
+            if (handler := handler_of(symbol)) is None:
+                raise DeviceError(located(program.stack(), _refusal(name)))
+            try:
+                program.finish(handler(state, words))
+            except CallError as error:
+                failure = program.stack(), name, error.status.identifier
+                failures[failure] += 1
+                reasons.setdefault(failure, str(error).removesuffix("."))
+                program.fail(error.status.code)
+            except DeviceError as error:
+                # What goes wrong in a kernel names its own line.
+                if name.startswith(("cudaLaunch", "__cuda")):
+                    raise
+                raise DeviceError(located(program.stack(), f"{name}: {error}")) from None
+    caveats = []
+    for failure, count in list(failures.items())[:_MOST_FAILURES_SHOWN]:
+        stack, name, status = failure
+        what = "a launch" if name.startswith("cudaLaunch") else name
+        text = f"{what} failed{f' {count:,} times' * (count > 1)} with {status}: {reasons[failure]}."
+        caveats.append(Caveat("failed-call", located(stack, text)))
+    if more := sum(list(failures.values())[_MOST_FAILURES_SHOWN:]):
+        caveats.append(Caveat("failed-call", f"Calls failed {more:,} more times."))
+    return caveats
+
+
+def _refusal(name: str) -> str:
+    if name.lstrip("_").startswith("cuda"):
+        return f"{name} is not simulated"
+    is_driver = name.startswith("cu") and name[2:3].isupper()
+    return f"{name} belongs to {'the driver API' if is_driver else 'a GPU library'}, which is not simulated"

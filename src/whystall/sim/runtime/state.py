@@ -1,0 +1,67 @@
+"""What the runtime remembers between calls."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import count
+
+from whystall.profile import Caveat
+from whystall.sim.device import Device, Loaded
+from whystall.sim.runtime.connection import Connection
+from whystall.sim.runtime.statuses import CallError, Status
+
+
+class Memory(IntEnum):
+    """As in cudaMemoryType."""
+
+    UNREGISTERED, PINNED, DEVICE, MANAGED = range(4)
+
+
+@dataclass
+class State:
+    device: Device
+    program: Connection
+    name: str
+    version: int
+    """The major version of the runtime that the program was built for."""
+    caveats: list[Caveat] = field(default_factory=list)
+    modules: dict[int, Loaded] = field(default_factory=dict)
+    """By the address of the fat binary, which is also its handle. Each is loaded when it is first used."""
+    kernels: dict[int, tuple[int, str]] = field(default_factory=dict)
+    """The fat binary and the name, by the address that stands for it on the host. So are variables."""
+    variables: dict[int, tuple[int, str]] = field(default_factory=dict)
+    managed_variables: set[int] = field(default_factory=set)
+    shared_limits: dict[int, int] = field(default_factory=dict)
+    """The dynamic shared memory that kernels have opted in to."""
+    allocations: dict[int, Memory] = field(default_factory=dict)
+    device_bytes: int = 0
+    streams: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """The flags and the priority of each."""
+    events: dict[int, float | None] = field(default_factory=dict)
+    """When each was recorded."""
+    seconds: float = 0.0
+    """The modelled time of the launches so far."""
+    handles: Iterator[int] = field(default_factory=lambda: count(0x1000, 0x10))
+    limits: dict[int, int] = field(default_factory=dict)
+    texts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def architecture(self) -> int:
+        return round(self.device.gpu.compute_capability * 10)
+
+    def give(self, pointer: int, layout: str, *values: object) -> None:
+        """Stores a call's result where the program asked for it."""
+        if not pointer:
+            raise CallError(Status.INVALID_VALUE, "the pointer for its result is null")
+        self.program.write(pointer, struct.pack(layout, *values))
+
+    def pointer_to(self, text: str) -> int:
+        """It stays valid for the rest of the run."""
+        if text not in self.texts:
+            content = text.encode()
+            if (address := self.device.heap.allocate(len(content) + 1)) is None:
+                return 0
+            self.program.write(address, content)
+            self.texts[text] = address
+        return self.texts[text]

@@ -1,0 +1,39 @@
+"""Runs a compiler."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from whystall.errors import WhystallError
+
+
+class Outcome(NamedTuple):
+    succeeded: bool
+    words: str
+
+
+def run_tool(command: Sequence[str | Path], scratch: Path) -> Outcome:
+    """An interruption also ends the programs that it has started. Their files are in `scratch`."""
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=os.environ | {"TMPDIR": str(scratch), "LC_ALL": "C"},
+            process_group=0,
+        )
+    except OSError as error:
+        raise WhystallError(f"{command[0]}: cannot run it: {str(error.strerror).lower()}") from None
+    with process:
+        try:
+            words = process.communicate()[0]
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
+    return Outcome(process.returncode == 0, words.decode(errors="replace").strip())
