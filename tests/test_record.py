@@ -11,6 +11,7 @@ import pytest
 from tests.builders.launches import stalled_kernel
 from tests.builders.report import report
 from whystall.record import machine
+from whystall.symbols.toolkit import find_program
 
 needs_perf = pytest.mark.skipif(not (shutil.which("perf") and shutil.which("cc")), reason="needs perf and cc")
 SPIN = """#include <pthread.h>
@@ -61,8 +62,10 @@ def fake(folder, monkeypatch):
             file.chmod(0o755)
         monkeypatch.setattr(machine, "ROOT", folder / "root")
         monkeypatch.setenv("PATH", str(folder / "root/bin"))
+        find_program.cache_clear()
 
-    return make
+    yield make
+    find_program.cache_clear()
 
 
 def events_of(dry_run):
