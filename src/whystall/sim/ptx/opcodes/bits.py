@@ -79,7 +79,7 @@ def _permute_bytes(form: Form) -> Computation:
     return alike(kind, 3, _permute)
 
 
-def population(values: Values) -> Values:
+def _population(values: Values) -> Values:
     return np.bitwise_count(values).astype(np.uint32)
 
 
@@ -96,7 +96,7 @@ def _count(form: Form) -> Computation:
     kind = form.one_of(_WORDS)
     bits = width(kind)
     return Computation(
-        ("u32",), (kind,), population if form.opcode == "popc" else lambda a: bits - _length(a)
+        ("u32",), (kind,), _population if form.opcode == "popc" else lambda a: bits - _length(a)
     )
 
 

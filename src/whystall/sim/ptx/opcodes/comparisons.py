@@ -1,6 +1,7 @@
 """Comparisons, and tests of a number's class."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -18,7 +19,13 @@ ORDERINGS: dict[str, Operation] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_UNSIGNED = {**ORDERINGS, "lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
+_UNSIGNED: dict[str, Operation] = {
+    **ORDERINGS,
+    "lo": np.less,
+    "ls": np.less_equal,
+    "hi": np.greater,
+    "hs": np.greater_equal,
+}
 # Those that end in u hold too when either side is NaN.
 _FLOATING: dict[str, Operation] = {
     **ORDERINGS,
@@ -95,7 +102,7 @@ def _set(form: Form) -> Computation:
     else:
         choices = np.array([0, 1 if result == "f32" else -1]).astype(np.uint16 if is_pair else DTYPES[result])
     outcomes = _outcomes(form, kind, 1 + is_pair)
-    decide: Callable[..., Values] = outcomes.apply  # type: ignore[assignment]
+    decide = cast(Operation, outcomes.apply)
 
     def apply_to_pair(*sources: Values) -> Values:
         return join([choices.take(half) for half in decide(*sources)]).view(DTYPES[result])

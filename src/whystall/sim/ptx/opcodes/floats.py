@@ -57,14 +57,17 @@ def _arithmetic(operate: np.ufunc, form: Form) -> Computation:
 def _multiply_add(form: Form) -> Computation:
     kind = form.one_of(FLOATS)
     rounding = _rounding(form, kind)
+    if kind in ("f16", "f16x2"):
+        # Its range is so small that f64 keeps every bit that matters.
+        return _finished(form, kind, 3, lambda a, b, c: a.astype(np.float64) * b + c)
     if kind in HALVES:
-        return _finished(form, kind, 3, _multiply_add_halves)
+        return _finished(form, kind, 3, _multiply_add_to_odd)
     from whystall.sim.ptx.opcodes.fused import fused_multiply_add
 
     return _finished(form, kind, 3, rounded(rounding, fused_multiply_add(kind)))
 
 
-def _multiply_add_halves(a: Values, b: Values, c: Values) -> Values:
+def _multiply_add_to_odd(a: Values, b: Values, c: Values) -> Values:
     """In f64, where the product is exact. An inexact sum is made odd, so that it cannot pass for a tie."""
     product = a.astype(np.float64) * b
     total = product + c

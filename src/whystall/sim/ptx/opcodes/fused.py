@@ -6,6 +6,7 @@ from typing import Any
 import numba
 from numba.extending import intrinsic
 
+from whystall.sim.ptx.computation import DTYPES
 from whystall.sim.ptx.opcodes.form import Operation
 
 
@@ -23,7 +24,7 @@ def _multiply_add(a: float, b: float, c: float) -> Any:
 @cache
 def fused_multiply_add(kind: str) -> Operation:
     """For f32 or f64."""
-    real = {"f32": numba.float32, "f64": numba.float64}[kind]
+    real = DTYPES[kind].name
     vectorize: Any = numba.vectorize
-    compiled: Operation = vectorize([real(real, real, real)], cache=True)(_multiply_add).ufunc
+    compiled: Operation = vectorize([f"{real}({real}, {real}, {real})"], cache=True)(_multiply_add).ufunc
     return compiled

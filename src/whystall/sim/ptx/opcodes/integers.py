@@ -116,17 +116,17 @@ def _quotient(a: Values, b: Values) -> Values:
     if b.size == 1 and b.item() > 0:
         # NumPy divides by a single value through a multiplication.
         quotient = (a if a.dtype.kind == "u" else a + (a >> 8 * a.itemsize - 1 & b - 1)) // b
-    else:
-        quotient = a // b if a.dtype.kind == "u" else (a - np.fmod(a, b)) // b
-        quotient[np.broadcast_to(b == 0, quotient.shape)] = ~a.dtype.type(0)
+        return quotient
+    # f64 is exact enough for 32 bits, and faster.
+    quotient = (a / b).astype(np.int64).astype(a.dtype) if a.itemsize < 8 else (a - np.fmod(a, b)) // b
+    quotient[np.broadcast_to(b == 0, quotient.shape)] = ~a.dtype.type(0)
     return quotient
 
 
 def _extreme(choose: np.ufunc, form: Form) -> Computation:
     kind = form.one_of((*INTEGERS, *_PAIRS))
-    apply: Operation = choose
-    if kind in ("s32", "s16x2") and form.has("relu"):
-        apply = lambda a, b: np.maximum(choose(a, b), 0)  # noqa: E731
+    rectifies = kind in ("s32", "s16x2") and form.has("relu")
+    apply: Operation = (lambda a, b: np.maximum(choose(a, b), 0)) if rectifies else choose
     return alike(kind, 2, on_each(DTYPES[kind[:3]], apply) if kind in _PAIRS else apply)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from whystall.sim.ptx.computation import DTYPES, Computation, UnsupportedError, Values
 from whystall.sim.ptx.opcodes.form import INTEGERS, UNTYPED, Decoder, Form, alike, width
 from whystall.sim.ptx.opcodes.formats import flushed
-from whystall.sim.ptx.opcodes.packing import join, split
+from whystall.sim.ptx.opcodes.packing import join, split, unsigned
 
 _SELECTABLE = (*UNTYPED, *INTEGERS, "f32", "f64")
 
@@ -29,7 +29,9 @@ def _move(form: Form) -> Computation:
 def _select(first: Values, second: Values, is_first: Values) -> Values:
     if is_first.size == 1:
         return first if is_first.item() else second
-    return np.where(is_first, first, second)
+    # np.where branches, which is several times slower when the threads disagree.
+    chosen: Values = unsigned(second) ^ (unsigned(first) ^ unsigned(second)) * is_first
+    return chosen.view(first.dtype)
 
 
 def _select_by_predicate(form: Form) -> Computation:

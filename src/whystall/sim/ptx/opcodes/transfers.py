@@ -67,8 +67,9 @@ def _accesses(layout: Layout, is_factor: bool, is_shared: bool) -> Values:
     # Lane 1 follows lane 0 in memory only where the runs lie along its lines.
     is_along = layout.places[0, 1, 0] < length
     if is_shared and is_factor and (size == 2 or (size == 1 and is_along)):
-        # It becomes ldmatrix.
-        rows = layouts.runs(lines, length, 4 // size).reshape(-1, 16 // size)
+        # It becomes ldmatrix, for at most 16 lines at a time.
+        band = layouts.runs(min(lines, 16), length, 4 // size).reshape(-1, 16 // size)
+        rows = np.concatenate([band + first * length for first in range(0, lines, 16)])
         return rows.reshape(-1, min(len(rows), 32 if size == 2 else 16), 16 // size)
     if size == 2:
         # Pairs are read as they lie, and transposed in registers if need be.
