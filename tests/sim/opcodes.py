@@ -30,15 +30,16 @@ def parse(text):
 def run(text, *sources):
     """Its results as a list, for sources given as any type of the right size."""
     decoded = computation(parse(text))
-    kinds = ("pred",) * decoded.is_collective + tuple(decoded.sources)
+    kinds = ("pred",) * decoded.is_collective + tuple(decoded.sources) + ("pred",) * decoded.reads_carry
     assert [source.itemsize for source in sources] == [DTYPES[kind].itemsize for kind in kinds]
     arguments = [source.view(DTYPES[kind]) for source, kind in zip(sources, kinds, strict=True)]
     for argument in arguments:
         argument.flags.writeable = False
     with np.errstate(all="ignore"):
         results = decoded.apply(*arguments)
-    results = [results] if len(decoded.results) == 1 else list(results)
-    assert [result.dtype for result in results] == [DTYPES[kind] for kind in decoded.results]
+    kinds = tuple(decoded.results) + ("pred",) * decoded.writes_carry
+    results = [results] if len(kinds) == 1 else list(results)
+    assert [result.dtype for result in results] == [DTYPES[kind] for kind in kinds]
     return results
 
 

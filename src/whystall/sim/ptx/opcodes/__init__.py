@@ -38,7 +38,7 @@ def computation(instruction: Instruction) -> Computation:
         raise UnsupportedError("it is not simulated")
     decoded = decode(form)
     form.finish()
-    results, sources = len(decoded.results) - decoded.writes_carry, len(decoded.sources) - decoded.reads_carry
+    results, sources = len(decoded.results), len(decoded.sources)
     if (results, sources) != (form.results, form.sources):
         raise UnsupportedError(f"it is simulated only with {results} results and {sources} sources")
     return decoded

@@ -40,8 +40,7 @@ def _carrying(form: Form, writes: bool) -> Computation:
             flag = flag | again
         return (total.view(DTYPES[kind]), flag) if writes else total.view(DTYPES[kind])
 
-    sources = (kind,) * (3 if multiply else 2) + ("pred",) * reads
-    return Computation((kind,) + ("pred",) * writes, sources, apply, reads, writes)
+    return Computation((kind,), (kind,) * (3 if multiply else 2), apply, reads, writes)
 
 
 def _carry(a: Values, b: Values) -> tuple[Values, Values]:
