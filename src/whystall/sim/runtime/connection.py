@@ -14,8 +14,12 @@ class _Order(IntEnum):
     RETURN, FAIL, READ, READ_TEXT, WRITE, MOVE, STACK = range(7)
 
 
+class EndedError(Exception):
+    """The program has exited or crashed."""
+
+
 class Connection:
-    """Orders reach the program's memory, during a call. All raise ConnectionError once it has ended."""
+    """Orders reach the program's memory, during a call. All raise EndedError once it has ended."""
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
@@ -43,7 +47,7 @@ class Connection:
 
     def write(self, address: int, content: bytes) -> None:
         self._order(_Order.WRITE, address, len(content))
-        self._channel.sendall(content)
+        self._send(content)
 
     def move(self, target: int, source: int, size: int) -> None:
         self._order(_Order.MOVE, target, source, size)
@@ -53,7 +57,13 @@ class Connection:
         return self._receive_text()
 
     def _order(self, kind: _Order, first: int = 0, second: int = 0, third: int = 0) -> None:
-        self._channel.sendall(_ORDER.pack(kind, first, second, third))
+        self._send(_ORDER.pack(kind, first, second, third))
+
+    def _send(self, content: bytes) -> None:
+        try:
+            self._channel.sendall(content, socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            raise EndedError from None
 
     def _receive_text(self) -> str:
         return self._receive(*_LENGTH.unpack(self._receive(_LENGTH.size))).decode(errors="replace")
@@ -61,7 +71,11 @@ class Connection:
     def _receive(self, size: int) -> bytes:
         received = bytearray()
         while len(received) < size:
-            if not (part := self._channel.recv(min(size - len(received), 1 << 20))):
-                raise ConnectionResetError
+            try:
+                part = self._channel.recv(min(size - len(received), 1 << 20))
+            except ConnectionError:
+                part = b""
+            if not part:
+                raise EndedError
             received += part
         return bytes(received)

@@ -7,8 +7,8 @@ from whystall.symbols.addresses import symbolize
 
 # System and toolkit headers, and what nvcc generates around a launch.
 _NOT_THE_USERS = re.compile(
-    r"^/usr/(include|lib)/|/nvidia/cu\w+/|/cuda[-.\d]*/(bin|include|targets)/|/include/(crt|cccl)/"
-    r"|/include/cuda_\w+\.h$|\.cudafe1\."
+    r"^/usr/(include|lib)/|/(nvidia/cu\w+|local/cuda[-.\d]*)/(bin|include|targets)/|/include/(crt|cccl)/"
+    r"|/bin/\.\./(include|targets)/|/include/cuda_runtime\.h$|\.cudafe1\."
 )
 _SYSTEM_LIBRARY = re.compile(r"/proc/|(/usr)?/lib(64)?/")
 

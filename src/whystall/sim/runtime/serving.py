@@ -8,6 +8,7 @@ from pathlib import Path
 from whystall.profile import Caveat
 from whystall.sim.faults import DeviceError
 from whystall.sim.runtime.calls import handler_of, plain_name
+from whystall.sim.runtime.connection import EndedError
 from whystall.sim.runtime.places import place_in
 from whystall.sim.runtime.state import State
 from whystall.sim.runtime.statuses import CallError
@@ -23,7 +24,7 @@ def serve(state: State, executable: Path) -> list[Caveat]:
     def located(stack: str, text: str) -> str:
         return f"{place}: {text}" if (place := place_of(stack)) else text
 
-    with suppress(ConnectionError):
+    with suppress(EndedError):
         while True:
             symbol, words = program.next_call()
             name = plain_name(symbol)

@@ -31,7 +31,7 @@ def _ptx_at(state: State, wrapper: int) -> str:
     _, version, start = state.program.unpack(wrapper, "IIP")
     if version == _DEVICE_LINKED:
         raise DeviceError(
-            f"{state.name} was linked with -rdc, which is not simulated. Build without it, or give the .cu files"
+            f"{state.name} is linked with -rdc, which is not simulated. Leave that out, or give the sources"
         )
     magic, _, header_size, size = state.program.unpack(start, fat_binary.HEADER)
     if magic != fat_binary.MAGIC:
