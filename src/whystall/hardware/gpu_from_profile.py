@@ -69,7 +69,8 @@ def _device(profile: Profile, origin: str) -> tuple[str | None, dict[str, float]
             known = [value for value in column[longest_first].tolist() if 0 <= value < math.inf]
             if known and (known[0] or name == "shared_bytes_reserved"):
                 facts[name] = known[0]
-    if "compute_capability" not in facts:
+    # A details page has the version and perhaps the SMs, but nothing of the memory system.
+    if not {"compute_capability", "sm_count", "l2_bytes"} <= facts.keys():
         raise InputError(origin, "it does not describe a GPU. Give a Nsight Compute report or its raw page")
     return device, facts, float(seconds.max())
 

@@ -1,0 +1,1 @@
+"""Checks the timing model against launches that were measured on real GPUs."""

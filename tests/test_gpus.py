@@ -1,0 +1,163 @@
+"""GPUs as data: the built-in files, a user's file, occupancy, and the GPU of a profile."""
+
+from collections import Counter
+from itertools import permutations
+
+import msgspec
+import numpy as np
+import pytest
+
+from benchmarks.validation.cases import FOLDER, load_cases
+from benchmarks.validation.scores import Outcome, is_clearly_slower, summary
+from whystall.errors import ChoiceError, InputError
+from whystall.hardware.gpu import DEFAULT_GPU, gpu_names, load_gpu
+from whystall.hardware.gpu_from_profile import gpu_of, nearest_gpu
+from whystall.profile import ROOT, ProfileBuilder, Subject
+
+
+@pytest.fixture
+def own(tmp_path):
+    def load(text):
+        (tmp_path / "mine.toml").write_text(text)
+        return load_gpu(str(tmp_path / "mine.toml"))
+
+    return load
+
+
+def profile_of(*launches, device="Some GPU"):
+    builder = ProfileBuilder()
+    builder.metric("seconds", "seconds")
+    for number, (seconds, facts) in enumerate(launches):
+        track = builder.track({"launch": str(number)})
+        builder.add("seconds", track, ROOT, seconds)
+        for name, value in facts.items():
+            builder.fact(name, track, value)
+    builder.subjects.append(Subject("k", "kernel", device, np.arange(len(launches)), "nvidia"))
+    return builder.build()
+
+
+def test_the_built_in_gpus():
+    assert gpu_names() == ["v100", "t4", "a100", "rtx3060", "rtx4090", "h100", "rtx5070ti"]
+    assert DEFAULT_GPU in gpu_names()
+
+
+@pytest.mark.parametrize("name", ["RTX 5070 Ti", "rtx-5070-ti", "NVIDIA GeForce RTX_5070Ti"])
+def test_a_name_may_be_spelt_in_any_way(name):
+    assert load_gpu(name).sm_count == 70
+
+
+def test_an_unknown_name_lists_the_known():
+    with pytest.raises(ChoiceError, match=r"(?s)'voodoo'.*v100.*rtx5070ti"):
+        load_gpu("voodoo")
+
+
+def test_a_loaded_gpu_is_the_callers_own():
+    load_gpu("t4").lanes.fp64 = 99
+    assert load_gpu("t4").lanes.fp64 == 2
+
+
+def test_a_file_gives_only_what_differs(own):
+    gpu, base = own('extends = "A100"\nsm_count = 56\n[lanes]\nfp64 = 2'), load_gpu("a100")
+    assert (gpu.name, gpu.sm_count, gpu.lanes.fp64) == ("mine", 56, 2)
+    assert (gpu.l2_bytes, gpu.lanes.fp32, gpu.latencies) == (base.l2_bytes, base.lanes.fp32, base.latencies)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("sms = 3", "unknown key sms. The keys are name, "),
+        ("lanes.fp8 = 3", "unknown key lanes.fp8. The keys are fp32, "),
+        ('sm_count = "many"', "sm_count: expected int, got str"),
+        ("sm_count = 0", "sm_count: expected int >= 1"),
+        ("clock_mhz = 1.4", "clock_mhz: expected float >= 50"),
+        ("clock_mhz = nan", "clock_mhz"),
+        ("dram_gb_per_second = inf", "dram_gb_per_second"),
+        ("threads_per_sm = 1000", "threads_per_sm.*multiple of 32"),
+        ("lanes = 4", "lanes: expected table"),
+        ("latencies.dram = 100", "rising order"),
+        ("shared_bytes_per_sm = 65536", "exceed shared_bytes_per_sm"),
+        ("l1_bytes = 65536", "exceeds l1_bytes"),
+        ("sm_count =", "not TOML"),
+    ],
+)
+def test_a_wrong_file_is_explained(own, line, message):
+    with pytest.raises(InputError, match=f"mine.toml: .*{message}"):
+        own(f'extends = "a100"\n{line}')
+
+
+def test_a_file_needs_a_base_or_every_key(own, tmp_path):
+    with pytest.raises(InputError, match=r"compute_capability is missing.*extends"):
+        own("sm_count = 3")
+    with pytest.raises(ChoiceError, match="extends 'a200'"):
+        own('extends = "a200"')
+    with pytest.raises(InputError, match="no such file"):
+        load_gpu(str(tmp_path / "absent.toml"))
+
+
+@pytest.mark.parametrize(
+    ("gpu", "launch", "resource", "blocks"),
+    [
+        ("a100", (256, 32, 0), "registers", 8),
+        ("a100", (256, 33, 0), "registers", 6),  # rounded up to 40
+        ("a100", (32, 168, 0), "registers", 12),  # three warps in each scheduler's 16,384
+        ("a100", (1024, 65, 0), "registers", 0),
+        ("a100", (32, 300, 0), "registers", 0),
+        ("a100", (64, 8, 40 * 1024), "shared_memory", 4),
+        ("a100", (64, 8, 40 * 1024 + 1), "shared_memory", 3),  # the driver's 1 KiB tips it
+        ("a100", (64, 8, 163 * 1024 + 1), "shared_memory", 0),
+        ("t4", (64, 8, 4097), "shared_memory", 15),  # rounded up to 4352
+        ("t4", (64, 8, 0), "shared_memory", 16),
+        ("rtx4090", (33, 8, 0), "warps", 24),
+        ("rtx4090", (1025, 8, 0), "warps", 0),
+        ("rtx4090", (32, 8, 0), "slots", 24),
+    ],
+)
+def test_resident_blocks(gpu, launch, resource, blocks):
+    assert load_gpu(gpu).resident_blocks(*launch)[resource] == blocks
+
+
+@pytest.mark.parametrize(("version", "name"), [(6.1, "v100"), (8.7, "rtx3060"), (10.3, "h100")])
+def test_the_nearest_gpu(version, name):
+    assert nearest_gpu(version) == load_gpu(name)
+
+
+def test_clocks_come_from_the_longest_launch():
+    device = {"compute_capability": 8.0, "sm_count": 56, "l2_bytes": 20 * 2**20}
+    gpu = gpu_of(profile_of((2e-6, device | {"clock_mhz": 500}), (1e-3, device | {"clock_mhz": 705})))
+    base = load_gpu("a100")
+    assert (gpu.name, gpu.sm_count, gpu.clock_mhz) == ("Some GPU", 56, 705)
+    assert gpu.l2_bytes_per_cycle == base.l2_bytes_per_cycle / 2
+    assert gpu.latencies.dram == (base.latencies.l2 + base.latencies.dram) / 2
+
+
+def test_a_tiny_launch_is_corrected_by_its_dram_clock():
+    facts = {"compute_capability": 7.5, "sm_count": 14, "l2_bytes": 2**20, "clock_mhz": 900}
+    facts |= {"dram_gb_per_second": 150, "rated_dram_gb_per_second": 200}
+    tiny, long = gpu_of(profile_of((2e-6, facts))), gpu_of(profile_of((1e-3, facts)))
+    assert (tiny.clock_mhz, tiny.dram_gb_per_second) == (1200, 200)
+    assert (long.clock_mhz, long.dram_gb_per_second) == (900, 150)
+
+
+def test_a_profile_without_a_device_is_refused():
+    with pytest.raises(InputError, match=r"run\.csv: it does not describe a GPU"):
+        gpu_of(profile_of((1e-3, {})), "run.csv")
+
+
+def test_the_validation_set_is_varied_and_split_by_family():
+    cases = load_cases()
+    assert len({case.name for case in cases}) == len(cases) >= 32
+    assert len({load_gpu(str(FOLDER / case.gpu)).compute_capability for case in cases}) >= 5
+    assert sum(case.dram_bound for case in cases) <= len(cases) / 2
+    assert max(Counter(case.reason for case in cases).values()) <= len(cases) / 2
+    assert sum(is_clearly_slower(*pair) for pair in permutations(cases, 2)) >= 12
+    assert len({(case.program, case.set) for case in cases}) == len({case.program for case in cases})
+    assert all(f"void {case.kernel}(" in (FOLDER / case.program).read_text() for case in cases)
+
+
+def test_the_validation_summary():
+    def outcome(measured, modelled, reason):
+        case = msgspec.structs.replace(load_cases()[0], microseconds=measured, reason="wait", group="g")
+        return Outcome(case, modelled, measured / 2, reason, {})
+
+    outcomes = [outcome(100, 110, "wait"), outcome(105, 210, "wait"), outcome(200, 160, "drain")]
+    assert summary(outcomes) == ["3", "20.0%", "50.0%", "2 of 3 (67%)", "1 of 2 (50%)"]
