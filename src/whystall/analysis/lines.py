@@ -119,9 +119,7 @@ class LineTable(Lines):
         """Missing on all lines if a track has the term only as a total, or not at all."""
         if name not in self._columns:
             entries = self._quantities.entries(name)
-            totals = self._quantities.each(name)[
-                np.searchsorted(self._quantities.tracks, self._placed_tracks)
-            ]
+            totals = self._quantities.on_tracks(name, self._placed_tracks)
             is_placed = np.isin(self._placed_tracks, entries.track[entries.context != ROOT])
             is_known = (
                 (is_placed | (totals == 0)).all() if self.metric else self._quantities.combined(name) >= 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from whystall.profile import Entries, Profile
 from whystall.profile.arrays import Floats, Ints, sum_by, weighted_mean
+from whystall.profile.launch_sums import sums_of
 from whystall.profile.vocabulary import FRACTION, SHARE_TOLERANCE, Combine, Family, Term, term
 
 _MOST_PLAUSIBLE_AMOUNT = 2.0**63
@@ -21,6 +22,10 @@ class Quantities:
         self.tracks = tracks
         self.impossible: dict[str, str] = {}
         """Values that were asked for and cannot be true, as text. They count as missing."""
+        self.apportioned: set[str] = set()
+        """Terms that were asked for and are known only for all launches together."""
+        self._sums = sums_of(profile.tracks, tracks)
+        self._with_sums = np.concatenate([tracks, self._sums])
         self._each: dict[str, Floats] = {}
         self._entries: dict[str, Entries] = {}
         self._members: dict[str, list[str]] = {}
@@ -58,6 +63,11 @@ class Quantities:
             self._each[name] = values
         return self._each[name]
 
+    def on_tracks(self, name: str, tracks: Ints) -> Floats:
+        """Like `each`, for any of the tracks that `entries` names."""
+        values = np.concatenate([self.each(name), self._totals(name, self._sums)])
+        return values[np.searchsorted(self._with_sums, tracks)]
+
     def combined(self, name: str) -> float:
         """One value for all the tracks."""
         meaning, values = _term(name), self.each(name)
@@ -71,7 +81,11 @@ class Quantities:
     def entries(self, name: str) -> Entries:
         """The term's values by track and context."""
         if name not in self._entries:
-            blocks = [block for metric in self.profile.parts_of(name) for block in self._blocks(metric)]
+            blocks = [
+                block
+                for metric in self.profile.parts_of(name)
+                for block in self._blocks(metric, self._with_sums)
+            ]
             self._entries[name] = Entries.joined(blocks)
         return self._entries[name]
 
@@ -83,22 +97,31 @@ class Quantities:
             zip(contexts.tolist(), sum_by(inverse, entries.value, len(contexts)).tolist(), strict=True)
         )
 
-    def _blocks(self, metric: str) -> Iterator[Entries]:
-        for track, context, value in self.profile.values.blocks(metric, self.tracks):
+    def _blocks(self, metric: str, tracks: Ints) -> Iterator[Entries]:
+        for track, context, value in self.profile.values.blocks(metric, tracks):
             kept = slice(None) if self._roots is None else self.profile.contexts.within(self._roots, context)
             yield Entries(track[kept], context[kept], value[kept])
 
     def _recorded(self, name: str) -> Floats:
-        if name in self.profile.tracks.facts:
-            return self._plausible(name, self.profile.tracks.facts[name][self.tracks])
-        if name not in self.profile.metrics:
-            return np.full(len(self.tracks), np.nan)
-        totals = np.zeros(len(self.tracks))
-        for block in self._blocks(name):
-            totals += sum_by(np.searchsorted(self.tracks, block.track), block.value, len(self.tracks))
-        return self._plausible(
-            name, np.where(self.profile.metrics[name].measured[self.tracks], totals, np.nan)
-        )
+        facts = self.profile.tracks.facts
+        if name in facts and not np.isnan(facts[name][self.tracks]).all():
+            return self._plausible(name, facts[name][self.tracks])
+        of_all = self._totals(name, self._sums)
+        if np.isnan(of_all).all():
+            return self._plausible(name, self._totals(name, self.tracks))
+        # Shared out by instructions, every ratio that a rule tests is that of the launches together.
+        self.apportioned.add(name)
+        work = self._totals("warp_instructions", self.tracks)
+        work = work if work.sum() > 0 else np.ones(len(work))
+        return self._plausible(name, of_all.sum() * work / work.sum())
+
+    def _totals(self, name: str, tracks: Ints) -> Floats:
+        if name not in self.profile.metrics or not len(tracks):
+            return np.full(len(tracks), np.nan)
+        totals = np.zeros(len(tracks))
+        for block in self._blocks(name, tracks):
+            totals += sum_by(np.searchsorted(tracks, block.track), block.value, len(tracks))
+        return np.where(self.profile.metrics[name].measured[tracks], totals, np.nan)
 
     def _plausible(self, name: str, values: Floats) -> Floats:
         is_fraction = _term(name).unit == FRACTION

@@ -110,6 +110,7 @@ def _render(
         parts = [
             _header(subject, width),
             tree(subject, width, layout.tree) if subject.causes else _occupancy(subject),
+            _duty_and_power(subject, width),
         ]
         is_whole = layout is _EVERYTHING
         parts += [*tables(subject, width, is_whole=is_whole), events(subject, is_whole=is_whole)]
@@ -137,6 +138,18 @@ def _next_steps(detailed: Sequence[Subject], *, has_more: bool) -> Iterator[Text
 def _header(subject: Subject, width: int) -> Iterator[Text]:
     yield title(subject, width)
     yield from map(Text, words.wrapped(subject.summary, width))
+
+
+def _duty_and_power(subject: Subject, width: int) -> Iterator[Text]:
+    """What the users of simulators look for. For a measured kernel the tree says it."""
+    sentences = []
+    if subject.basis == "simulated" and (duty := subject.duty_cycle):
+        shares = {"gated": duty.gated, "ungated": duty.ungated, "as GPGPU-Sim's PIPE_A": duty.pipe_a}
+        known = (f"{words.percent(share)} {kind}" for kind, share in shares.items() if share is not None)
+        sentences.append(f"Duty cycle: {', '.join(known)}.")
+    if subject.watts is not None:
+        sentences.append(f"Mean power: {subject.watts:.1f} W.")
+    yield from map(Text, words.wrapped(" ".join(sentences), width))
 
 
 def _occupancy(subject: Subject) -> Iterator[Text]:
