@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from whystall.errors import WhystallError
 
 if TYPE_CHECKING:
-    from whystall.api import Profile, Report, analyze, read
+    from whystall.api import Profile, Report, analyze, read, simulate
 
-__all__ = ["Profile", "Report", "WhystallError", "analyze", "read"]
+__all__ = ["Profile", "Report", "WhystallError", "analyze", "read", "simulate"]
 
 
 def __getattr__(name: str) -> object:

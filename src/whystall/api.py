@@ -1,9 +1,10 @@
 """What the commands call. The names in `__all__` are public."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,10 +19,15 @@ from whystall.analysis.selection import select, select_tracks
 from whystall.analysis.source_text import SourceText
 from whystall.analysis.views.results import View
 from whystall.analysis.views.view import Request, build_view
+from whystall.errors import WhystallError
 from whystall.files import replacing
 from whystall.profile import Profile
+from whystall.profile.launch_sums import sums_of
 
-__all__ = ["Profile", "Report", "analyze", "read"]
+if TYPE_CHECKING:
+    from whystall.hardware.gpu import Gpu
+
+__all__ = ["Profile", "Report", "analyze", "read", "simulate"]
 
 
 def read(*paths: str | os.PathLike[str]) -> Profile:
@@ -30,6 +36,57 @@ def read(*paths: str | os.PathLike[str]) -> Profile:
     Raises WhystallError, with the file's name and the cause, if one cannot be read.
     """
     return readers.read(paths)
+
+
+def simulate(
+    *files: str | os.PathLike[str],
+    args: Sequence[object] = (),
+    gpu: str | os.PathLike[str] | None = None,
+    kernel: str | None = None,
+    grid: int | Sequence[int] | None = None,
+    block: int | Sequence[int] | None = None,
+    shared_bytes: int = 0,
+    nvcc_flags: Sequence[str] = (),
+    sample_blocks: int | None = None,
+    seed: int = 0,
+    max_steps: int | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Profile:
+    """Runs CUDA sources, a program, PTX or instruction traces on the CPU. A string of several lines is PTX.
+
+    `args` are a program's arguments, or for PTX the kernel's: NumPy arrays, which get the results, numbers,
+    bytes and None. `kernel`, `grid`, `block` and `shared_bytes` describe the launch of PTX. `gpu` is a name,
+    a TOML file or a report. `progress` is told a kernel's name, its blocks that are done, and all its blocks.
+    Raises WhystallError, with the line and the thread, if a kernel faults.
+    """
+    from whystall.sim.kernel_call import Call
+    from whystall.sim.run import simulate_files, simulate_ptx
+    from whystall.sim.simulation import DEFAULT_STEPS, Options
+
+    if not files:
+        raise WhystallError("there is no file to simulate")
+    call, device = Call(kernel, grid, block, shared_bytes, args), None if gpu is None else _gpu(gpu)
+    options = Options(max_steps or DEFAULT_STEPS, sample_blocks or None, seed, progress)
+    if isinstance(files[0], str) and "\n" in files[0]:
+        return simulate_ptx(files[0], "PTX", call, device, options)
+    return simulate_files(list(map(Path, files)), call, nvcc_flags, device, options)
+
+
+def demo(gpu: str | None) -> Profile:
+    from whystall.hardware.gpu import DEFAULT_GPU
+    from whystall.sim.demo import simulate_demo
+
+    return simulate_demo(_gpu(gpu or DEFAULT_GPU))
+
+
+def _gpu(given: str | os.PathLike[str]) -> "Gpu":
+    from whystall.hardware.gpu import load_gpu
+    from whystall.hardware.gpu_from_profile import gpu_of
+
+    name = os.fspath(given)
+    # A name has no suffix, so a program in the working folder that is called a100 does no harm.
+    is_report = Path(name).suffix.lower() not in ("", ".toml") or (os.sep in name and ".toml" not in name)
+    return gpu_of(read(name), name) if is_report else load_gpu(name)
 
 
 def analyze(
@@ -95,6 +152,7 @@ def view(
     if kernel is not None or launch is not None:
         subjects = select(profile, kernel, launch)
         chosen = np.intersect1d(chosen, np.concatenate([subject.tracks for subject in subjects]))
+        chosen = np.union1d(chosen, sums_of(profile.tracks, chosen))
         if subjects[0].roots is not None and request.focus is None:
             request = replace(request, focus=kernel)
     return build_view(Scanner(profile, chosen, workers), request)

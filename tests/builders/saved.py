@@ -35,7 +35,7 @@ class KnownCode:
     def inspect(self, contexts):
         self.asked.append(list(contexts))
         text = {self.load: "LDG.E R0, [R2.64]", self.use: "FADD R1, R0, R0"}
-        return Inspection(text, [Wait(self.use, "long_scoreboard", [self.load])], ["it is too old"])
+        return Inspection(text, [Wait(self.use, "long_scoreboard", [self.load], (2.0,))], ["it is too old"])
 
 
 def everything():
@@ -80,7 +80,7 @@ def everything():
         is_sampled=True,
     )
     builder.subjects += [
-        program,
+        replace(program, is_simulated=True),
         Subject("scale", "kernel", "Test GPU", np.array([device]), "nvidia", roots=np.array([kernel])),
     ]
     profile = builder.build(lambda index: KnownCode(index[load], index[use]))

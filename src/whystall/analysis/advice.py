@@ -91,7 +91,7 @@ class _Adviser:
             cause=cause.node.id if cause else None,
             file=file,
             line=line,
-            evidence=self._which_launches(tracks) + evidence,
+            evidence=self._which_launches(case, tracks) + evidence,
             fix=fix,
             gain=Gain(expected, at_most),
             text=self._source.line(file, line),
@@ -105,7 +105,13 @@ class _Adviser:
             return self._shares.get(name, 0 * next(reasons, math.nan))
         return self._evidence.quantities.each(name)
 
-    def _which_launches(self, tracks: Mask) -> str:
+    def _which_launches(self, case: Case, tracks: Mask) -> str:
+        apportioned = self._evidence.apportioned()
+        own = Scope(
+            self._evidence.model.define, lambda name: math.nan if name in apportioned else self._term(name)
+        )
+        if apportioned and not np.any(case.when.evaluate(own) > 0):
+            return f"Over all {len(tracks)} launches: "
         if not tracks.all():
             return f"In {tracks.sum()} of {len(tracks)} launches: "
         are_alike = self._weights.max() <= _MOST_RATIO_OF_ALIKE * self._weights.min()

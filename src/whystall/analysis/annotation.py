@@ -14,7 +14,7 @@ from whystall.analysis.pruning import Limits, other_subjects, prune_subject
 from whystall.analysis.report import examine
 from whystall.analysis.results import Line, Notice, Subject
 from whystall.analysis.source_text import SourceText
-from whystall.profile import Kind, Profile
+from whystall.profile import ROOT, Kind, Profile
 from whystall.profile import Subject as Chosen
 
 _CONTEXT_LINES = 2
@@ -166,6 +166,7 @@ def _instructions(evidence: KernelEvidence) -> dict[int, list[Instruction]]:
     if not table.metric:
         return {}
     amounts, executed = quantities.by_context(table.metric), quantities.by_context("warp_instructions")
+    executed.pop(ROOT, None)
     stalls = {
         b.node.id: quantities.by_context(f"samples.{b.node.id}") for b in evidence.tree if b.is_split_part
     }

@@ -30,9 +30,9 @@ def find_moves(quantities: Quantities, inspection: Inspection) -> Moves | None:
         quantities.by_context("thread_instructions"),
     )
     rows = []
-    for waiter, cause, producers in waits:
+    for waiter, cause, producers, known in waits:
         # How often a producer can have been the one: a load ahead of a loop counts once, one in it each time.
-        weights = [
+        weights = known or [
             min(executed.get(p, 0), executed.get(waiter, 0)) * (p in lanes or not lanes) for p in producers
         ]
         weights = weights if any(weights) else [1] * len(producers)

@@ -10,6 +10,7 @@ from whystall.analysis.results import Breakdown, Cause
 from whystall.analysis.tree import Branch, bottleneck
 from whystall.formulas import Lookup, Scope
 from whystall.hardware.cause_model import Indicator
+from whystall.profile import Basis
 from whystall.profile.arrays import Floats, optional
 from whystall.profile.vocabulary import FRACTION
 
@@ -22,6 +23,7 @@ def list_causes(evidence: Evidence) -> list[Cause]:
     seconds = float(evidence.quantities.each("seconds")[has_tree].sum())
     shares = Scope({node.id: node.share for node in evidence.model.cause if node.share}, evidence.combined)
     phrases = evidence.phrases(evidence.combined)
+    basis: Basis = "modelled" if evidence.subject.is_simulated else "measured"
     causes = []
     for branch in evidence.tree:
         node = branch.node
@@ -34,7 +36,7 @@ def list_causes(evidence: Evidence) -> list[Cause]:
                 node.title,
                 share,
                 None if node.is_indicator else optional(branch.share * seconds),
-                "measured",
+                basis,
                 [] if amounts is None else evidence.lines.places(amounts),
                 optional(branch.of_parent),
                 indicator=node.is_indicator,
@@ -88,13 +90,20 @@ def _indicators(
                 title=f"{indicator.title}: {words['member']}" if member else indicator.title,
                 share=value if indicator.unit == FRACTION else None,
                 seconds=None,
-                basis=indicator.basis,
+                basis=_basis(indicator, evidence),
                 lines=[],
                 indicator=True,
                 value=value,
                 unit=indicator.unit,
                 detail=detail,
             )
+
+
+def _basis(indicator: Indicator, evidence: Evidence) -> Basis:
+    if not evidence.subject.is_simulated:
+        return indicator.basis
+    metrics = (evidence.profile.metrics.get(name) for name in indicator.value.names)
+    return "counted" if all(metric and metric.basis == "counted" for metric in metrics) else "modelled"
 
 
 def _with(outer: Lookup, name: str, value: float) -> Lookup:

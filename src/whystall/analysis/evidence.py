@@ -1,6 +1,7 @@
 """What is known of a subject that has a cause model, in the forms that the parts of a report draw on."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from functools import cached_property
 
 from whystall.analysis.lines import Lines
@@ -37,6 +38,10 @@ class Evidence(ABC):
     def functions(self, branch: Branch) -> list[Place]:
         """Likewise, as parts of the cause, largest first."""
         return []
+
+    def apportioned(self) -> Collection[str]:
+        """The terms that the input has only as a sum over all launches."""
+        return ()
 
     def phrases(self, lookup: Lookup) -> dict[str, str]:
         """The model's phrases that apply."""

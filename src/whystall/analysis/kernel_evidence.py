@@ -1,6 +1,6 @@
 """All that is known of a GPU kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -43,6 +43,9 @@ class KernelEvidence(Evidence):
 
     def amounts_by_line(self, branch: Branch) -> Floats | None:
         return branch.places.evaluate(self.lines) if branch.places and self.lines.metric else None
+
+    def apportioned(self) -> Collection[str]:
+        return self.quantities.apportioned
 
     def instruction_text(self, context: int) -> str:
         """Empty if it is not known."""

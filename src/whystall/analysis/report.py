@@ -11,6 +11,7 @@ from whystall.analysis.advice import find_advice
 from whystall.analysis.causes import breakdowns, list_causes, track_names
 from whystall.analysis.cpu.choice import CpuChoice
 from whystall.analysis.kernel_evidence import KernelEvidence, gather
+from whystall.analysis.kernel_timeline import kernel_timeline
 from whystall.analysis.launch_path import launch_path
 from whystall.analysis.line_rows import list_lines, total_counts
 from whystall.analysis.notices import notices
@@ -79,7 +80,7 @@ def _totals(evidence: KernelEvidence, short_name: str, all_seconds: float) -> Su
         name=evidence.subject.name,
         short_name=short_name,
         device=evidence.subject.device,
-        basis="measured",
+        basis="simulated" if evidence.subject.is_simulated else "measured",
         launches=len(quantities.tracks)
         if evidence.subject.roots is None
         else whole(quantities.combined("launches")),
@@ -101,10 +102,13 @@ def _in_full(totals: Subject, evidence: KernelEvidence, source: SourceText) -> S
         utilization=utilization(evidence),
         occupancy=_occupancy(evidence),
         duty_cycle=_duty_cycle(evidence),
+        completed_per_cycle=_completed(evidence),
         instruction_mix=_instruction_mix(evidence),
+        watts=optional(evidence.quantities.combined("watts")),
         tracks=list(
             breakdowns(evidence.tree, track_names(evidence), seconds, evidence.quantities.weights).values()
         ),
+        timeline=kernel_timeline(evidence.profile, evidence.subject),
         line_metric=evidence.lines.metric,
         lines=list_lines(evidence, source),
         hot_path=launch_path(evidence),
@@ -122,7 +126,14 @@ def _occupancy(evidence: KernelEvidence) -> Occupancy | None:
 
 def _duty_cycle(evidence: KernelEvidence) -> DutyCycle | None:
     shares = {branch.node.id: optional(branch.share) for branch in evidence.tree}
-    return None if shares.get("issued") is None else DutyCycle(shares.get("useful"), shares["issued"])
+    duty = (shares.get("useful"), shares.get("issued"), optional(evidence.quantities.combined("pipe_a")))
+    return None if duty == (None, None, None) else DutyCycle(*duty)
+
+
+def _completed(evidence: KernelEvidence) -> list[int] | None:
+    quantities = evidence.quantities
+    most = max(map(int, quantities.members("completed")), default=None)
+    return None if most is None else [round(quantities.combined(f"completed.{n}")) for n in range(most + 1)]
 
 
 def _instruction_mix(evidence: KernelEvidence) -> dict[str, int] | None:

@@ -102,6 +102,7 @@ class Occupancy(Struct, frozen=True):
 class DutyCycle(Struct, frozen=True):
     gated: float | None
     ungated: float | None
+    pipe_a: float | None = None
 
 
 class Breakdown(Struct, frozen=True):
@@ -115,6 +116,7 @@ class Breakdown(Struct, frozen=True):
     """Its part of the subject's slots."""
     start: float | None = None
     end: float | None = None
+    duty_cycle: DutyCycle | None = None
     folded: int = 0
 
 

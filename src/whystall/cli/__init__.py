@@ -8,6 +8,7 @@ import click
 from whystall.cli.analyze import analyze
 from whystall.cli.explain import explain
 from whystall.cli.record import record
+from whystall.cli.sim import demo, sim
 from whystall.cli.source import source
 from whystall.cli.views import top, tree
 from whystall.errors import WhystallError
@@ -33,7 +34,7 @@ class _Whystall(click.Group):
 
 @click.group(
     cls=_Whystall,
-    commands=[analyze, top, tree, source, record, explain],
+    commands=[analyze, top, tree, source, record, sim, demo, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="whystall")
@@ -44,6 +45,8 @@ def main() -> None:
 
     \b
     Examples:
+      whystall demo                      a simulated example
+      whystall sim app.cu -- ARGS        profile CUDA code with no GPU
       whystall record cpu -- ./app       measure with perf, and report
       whystall record gpu -- ./app       the same with Nsight Compute
       whystall report.ncu-rep            causes, lines and advice

@@ -1,15 +1,21 @@
 """What every command that ends in a report does with its profile."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from whystall.cli.output import SAVED, Output
 from whystall.cli.workers import workers
+from whystall.errors import InputError
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
+    from whystall.analysis.results import Report
     from whystall.profile import Profile
+
+_INST_STATS = "inst_stats.txt"
 
 
 @dataclass(kw_only=True)
@@ -31,11 +37,21 @@ class Reporting:
 
         self.saved = self.output if self.output and self.output.suffix.lower() == SAVED else None
         """Where the profile is to be saved. The report then goes to standard output."""
-        self._destination = Output(None if self.saved else self.output, self.output_format, self.inputs)
+        self._inst_stats = self.output if self.output and self.output.name.endswith(_INST_STATS) else None
+        if self._inst_stats and any(
+            Path(path).resolve() == self._inst_stats.resolve().parent for path in self.inputs
+        ):
+            raise InputError(
+                str(self.output), "it lies in an input's folder, and would take the place of its own"
+            )
+        is_for_report = not (self.saved or self._inst_stats)
+        self._destination = Output(self.output if is_for_report else None, self.output_format, self.inputs)
         if self.cpu is not None:
             cpu_named(self.cpu)
 
-    def show(self, profile: "Profile") -> None:
+    def show(
+        self, profile: "Profile", as_text: Callable[["Report", int, int | None], list["Text"]] | None = None
+    ) -> None:
         from whystall import api
         from whystall.analysis.cpu.choice import CpuChoice
         from whystall.analysis.pruning import Limits
@@ -44,6 +60,10 @@ class Reporting:
 
         if self.saved:
             api.save(profile, self.saved, source_dirs=self.source_dirs)
+        if self._inst_stats:
+            from whystall.exports.gpgpusim import inst_stats
+
+            Output(self._inst_stats, "text", self.inputs).write(inst_stats(profile))
         destination, cpu = self._destination, CpuChoice(self.cpu, self.metrics_file)
         limits = text.limits(self.limit) if destination.format == "text" else Limits.uniform(self.limit)
         with workers() as team:
@@ -51,4 +71,4 @@ class Reporting:
         if destination.format == "json":
             destination.write(json.render(report))
         else:
-            destination.write_lines(text.render(report, destination.width, self.limit))
+            destination.write_lines((as_text or text.render)(report, destination.width, self.limit))

@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -23,8 +24,8 @@ def workers(*, mpi: bool = False) -> Iterator["Workers"]:
 
     with ExitStack() as stack:
         team = stack.enter_context(_mpi_team()) if mpi else Alone()
-        shows_progress = team.rank == 0 and sys.stderr.isatty()
-        yield Workers(team, stack.enter_context(_progress_bar()) if shows_progress else None)
+        show = stack.enter_context(progress_bar()) if team.rank == 0 else None
+        yield Workers(team, show and partial(show, "Reading tracks"))
 
 
 @contextmanager
@@ -48,18 +49,24 @@ def _mpi_team() -> Iterator["Team"]:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """It appears only once the work has gone on for a while."""
+def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+    """Told what is being done and how far it is. It appears once the work has gone on for a while."""
+    if not sys.stderr.isatty():
+        yield None
+        return
     from rich.console import Console
+    from rich.markup import escape
     from rich.progress import Progress
 
-    bar, started = Progress(console=Console(stderr=True), transient=True), time.monotonic()
-    task = bar.add_task("Reading tracks")
+    from whystall.reports.text.words import clipped
 
-    def show(done: int, total: int) -> None:
+    bar, started = Progress(console=Console(stderr=True), transient=True), time.monotonic()
+    task = bar.add_task("")
+
+    def show(what: str, done: int, total: int) -> None:
         if time.monotonic() - started >= PATIENCE_SECONDS:
             bar.start()
-            bar.update(task, completed=done, total=total)
+            bar.update(task, description=escape(clipped(what, 40)), completed=done, total=total)
 
     try:
         yield show

@@ -4,8 +4,10 @@ from functools import cache
 from importlib.resources import files
 
 from whystall.hardware import decode
+from whystall.hardware.lowering import recipe
 
 _THROUGH_L1 = ("global_memory", "local_memory", "atomic", "texture")
+_SLOWEST = ("ATOMS", "DFMA", "MUFU", "CALL")
 _OPERATIONS = {
     **dict.fromkeys(("S2R", "S2UR"), "index register read"),
     "LDCU": "constant load",
@@ -21,13 +23,13 @@ _OPERATIONS = {
 
 
 def unit_of(opcode: str) -> str:
-    """The opcode may have modifiers, as in LDG.E.64."""
-    return _units().get(opcode.partition(".")[0], "other")
+    """The opcode may have modifiers, as in LDG.E.64, and may be PTX's."""
+    return _units().get(_base(opcode), "other")
 
 
 def operation_of(opcode: str) -> str:
     """In words, for an instruction that others wait for."""
-    unit, base = unit_of(opcode), opcode.partition(".")[0]
+    unit, base = unit_of(opcode), _base(opcode)
     if base == "LDGSTS":
         return "asynchronous copy"
     if unit.endswith("_memory"):
@@ -39,6 +41,13 @@ def operation_of(opcode: str) -> str:
 def scoreboard_of(opcode: str) -> str:
     """The stall reason of a warp that waits for this instruction."""
     return "long_scoreboard" if unit_of(opcode) in _THROUGH_L1 else "short_scoreboard"
+
+
+@cache
+def _base(opcode: str) -> str:
+    """For PTX, that of the machine instruction which others would wait longest for."""
+    made = [each.partition(".")[0] for each in (recipe(f"{opcode} ") if opcode[:1].islower() else [opcode])]
+    return next((base for base in _SLOWEST if base in made), made[0] if made else "MOV")
 
 
 @cache

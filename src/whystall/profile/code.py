@@ -10,6 +10,8 @@ class Wait(NamedTuple):
     waiter: int
     cause: str
     producers: Sequence[int]
+    weights: Sequence[float] = ()
+    """For each producer, where it is known how long each was waited for."""
 
 
 class Inspection(NamedTuple):

@@ -66,6 +66,7 @@ class Subject:
     """The standard error of that, if it is a mean of runs."""
     is_sampled: bool = False
     """Whether the events' counts are sums over samples."""
+    is_simulated: bool = False
 
 
 @dataclass(frozen=True)

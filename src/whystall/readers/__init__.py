@@ -7,7 +7,7 @@ from typing import Protocol
 
 from whystall.errors import WhystallError
 from whystall.profile import Profile
-from whystall.readers import hpctoolkit, ncu, otf2, perf_samples, perf_stat, saved
+from whystall.readers import gpgpusim, hpctoolkit, ncu, otf2, perf_samples, perf_stat, saved
 from whystall.readers.foreign import refusal
 from whystall.readers.inputs import Input, open_input
 
@@ -27,7 +27,7 @@ class Reader(Protocol):
         """The files are parts of one run."""
 
 
-READERS: tuple[Reader, ...] = (saved, hpctoolkit, otf2, perf_samples, perf_stat, ncu)
+READERS: tuple[Reader, ...] = (saved, hpctoolkit, otf2, gpgpusim, perf_samples, perf_stat, ncu)
 
 
 def read(paths: Sequence[str | os.PathLike[str]]) -> Profile:

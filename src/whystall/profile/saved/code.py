@@ -13,7 +13,10 @@ def inspected(code: Code, instructions: list[int]) -> schema.Code:
     undecoded = [context for context in instructions if context not in text]
     return schema.Code(
         text={int(context): text[context] for context in sorted(text)},
-        waits=[schema.Wait(waiter=w.waiter, cause=w.cause, producers=list(w.producers)) for w in waits],
+        waits=[
+            schema.Wait(waiter=w.waiter, cause=w.cause, producers=list(w.producers), weights=list(w.weights))
+            for w in waits
+        ],
         problems=[schema.Problem(message=message, contexts=undecoded) for message in problems],
     )
 
@@ -22,12 +25,18 @@ class SavedCode:
     def __init__(self, file: Unpacker, saved: schema.Code, contexts: int) -> None:
         named = chain(saved.text, *([wait.waiter, *wait.producers] for wait in saved.waits))
         file.require(max(named, default=0) < contexts, "the code's instructions are out of range")
+        has_weights = all(len(wait.weights) in (0, len(wait.producers)) for wait in saved.waits)
+        file.require(has_weights, "a wait's weights do not fit its producers")
         self._saved = saved
 
     def inspect(self, contexts: Collection[int]) -> Inspection:
         wanted, saved = set(contexts), self._saved
         return Inspection(
             saved.text,
-            [Wait(wait.waiter, wait.cause, wait.producers) for wait in saved.waits if wait.waiter in wanted],
+            [
+                Wait(wait.waiter, wait.cause, wait.producers, tuple(wait.weights))
+                for wait in saved.waits
+                if wait.waiter in wanted
+            ],
             [problem.message for problem in saved.problems if not wanted.isdisjoint(problem.contexts)],
         )

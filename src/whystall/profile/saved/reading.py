@@ -125,6 +125,7 @@ def _subject(file: Unpacker, saved: schema.Subject, contexts: Contexts, track_co
         seconds=saved.seconds,
         seconds_error=saved.seconds_error,
         is_sampled=saved.is_sampled,
+        is_simulated=saved.is_simulated,
     )
 
 

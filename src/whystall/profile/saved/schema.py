@@ -60,6 +60,7 @@ class Subject(Struct, kw_only=True):
     seconds: float | None
     seconds_error: float | None
     is_sampled: bool
+    is_simulated: bool = False
 
 
 class Metric(Struct, kw_only=True):
@@ -93,6 +94,7 @@ class Wait(Struct, kw_only=True):
     waiter: Index
     cause: str
     producers: Annotated[list[Index], Meta(min_length=1)]
+    weights: list[float] = []
 
 
 class Problem(Struct, kw_only=True):

@@ -103,6 +103,7 @@ def _subject(packer: Packer, subject: Subject) -> schema.Subject:
         seconds=subject.seconds,
         seconds_error=subject.seconds_error,
         is_sampled=subject.is_sampled,
+        is_simulated=subject.is_simulated,
     )
 
 

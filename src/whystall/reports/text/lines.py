@@ -7,7 +7,11 @@ from rich.text import Text
 from whystall.analysis.results import Line, Subject, Wait
 from whystall.reports.text import words
 
-_METRICS = {"warp_instructions": "instructions executed"}
+_METRICS = {
+    "warp_instructions": "instructions executed",
+    "latency": "latency from issue to completion, which is not lost time",
+    "threads_reached": "lanes that reach them",
+}
 # A wait is worth a sentence if it has this much of the kernel, and this much of its line.
 _NOTABLE_SHARE, _NOTABLE_PART = 0.02, 0.25
 
@@ -36,8 +40,10 @@ def lines(subject: Subject, width: int) -> Iterator[Text]:
 def heading(subject: Subject) -> Text:
     metric = subject.line_metric or ""
     samples = f"{subject.counts.samples:,} " if metric == "samples" and subject.counts.samples else ""
+    if subject.basis == "simulated" and metric == "samples":
+        samples, metric = "", "warps' cycles"
     has_blame = any(row.blamed_share is not None for row in subject.lines)
-    blame = ", as sampled and as blamed" * has_blame
+    blame = f", as {'sampled' if subject.basis == 'measured' else 'spent'} and as blamed" * has_blame
     return Text.assemble(
         ("lines", "bold"),
         (f" · share of {samples}{words.printable(_METRICS.get(metric, metric))}{blame}", "dim"),

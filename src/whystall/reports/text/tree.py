@@ -79,7 +79,7 @@ def tree(subject: Subject, width: int, detail: Detail) -> Iterator[Text]:
                 indicators = _selected([each for each in indicators if each.detail not in said])
                 said |= {each.detail for each in indicators}
             stem = row.below + ("│ " if any(other.cause.parent == row.cause.id for other in rows) else "  ")
-            yield from (Text(line, "dim") for line in _packed(_phrases(indicators), stem, width))
+            yield from (Text(line, "dim") for line in _packed(_phrases(indicators, subject), stem, width))
 
 
 def _is_shown(cause: Cause, subject: Subject, detail: Detail) -> bool:
@@ -149,7 +149,9 @@ def _selected(indicators: Sequence[Cause]) -> list[Cause]:
     ]
 
 
-def _phrases(indicators: Sequence[Cause]) -> list[str]:
+def _phrases(indicators: Sequence[Cause], subject: Subject) -> list[str]:
+    if subject.basis == "simulated":
+        return [each.detail or "" for each in indicators]
     modelled = [each.detail or "" for each in indicators if each.basis == "modelled"]
     measured = [each.detail or "" for each in indicators if each.basis != "modelled"]
     return measured + ([f"modelled {', '.join(modelled)}"] if modelled else [])

@@ -1,0 +1,113 @@
+"""whystall sim, and whystall demo"""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from whystall.cli import options
+from whystall.cli.reporting import Reporting
+from whystall.cli.workers import progress_bar
+from whystall.errors import WhystallError
+
+
+class _WithArguments(click.Command):
+    """What follows -- is the program's, even if it looks like a file."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.params["arguments"] = args[split + 1 :]
+        return super().parse_args(ctx, args[:split])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- ARGS]"]
+
+
+def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is not None and not re.fullmatch(r"[0-9]{1,10}([,x][0-9]{1,10}){0,2}", text.replace(" ", "")):
+        raise click.BadParameter("write it as 256, 16,16 or 8,8,4")
+    return tuple(map(int, re.findall("[0-9]+", text))) if text else None
+
+
+_gpu = click.option(
+    "--gpu",
+    metavar="NAME",
+    help="v100, t4, a100, rtx3060, rtx4090, h100 or rtx5070ti; a TOML file; or a report.",
+)
+
+
+@click.command(cls=_WithArguments, short_help="Simulate CUDA code with no GPU, then analyze it.")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@_gpu
+@click.option("-I", "includes", metavar="DIR", multiple=True, help="An include path for nvcc.")
+@click.option("-D", "defines", metavar="NAME[=VALUE]", multiple=True, help="A definition for nvcc.")
+@click.option("--nvcc", metavar="FLAGS", multiple=True, help="More flags for nvcc, as one word.")
+@click.option("--grid", metavar="X,Y,Z", callback=_sizes, help="For PTX: the blocks.")
+@click.option("--block", metavar="X,Y,Z", callback=_sizes, help="For PTX: the threads of a block.")
+@click.option(
+    "--shared", metavar="BYTES", type=click.IntRange(min=0), default=0, help="For PTX: dynamic ones."
+)
+@click.option(
+    "--sample-blocks", metavar="N", type=click.IntRange(min=1), help="Run only N blocks of a launch."
+)
+@click.option("--seed", metavar="N", type=int, default=0, help="For the choice of those.")
+@click.option("--max-steps", metavar="N", type=click.IntRange(min=1), help="Most instructions of a thread.")
+@options.kernel
+@options.launch
+@options.report
+def sim(
+    files: tuple[Path, ...],
+    includes: tuple[str, ...],
+    defines: tuple[str, ...],
+    nvcc: tuple[str, ...],
+    **wanted: Any,
+) -> None:
+    """Run CUDA sources, a program built with -cudart shared -lineinfo, PTX, or Accel-Sim traces on the CPU.
+
+    Counts are exact, and times and stalls are modelled.
+
+    \b
+    Examples:
+      whystall sim app.cu -- 4096
+      whystall sim main.cu kernels.cu -I include --gpu h100 --nvcc "-std=c++20 --use_fast_math"
+      whystall sim add.ptx --grid 64 --block 256 -- 'f32[16384]=random' 'f32[16384]' 16384
+      whystall sim traces/kernelslist.g --gpu v100
+    """
+    from whystall import api
+
+    given = {
+        name: wanted.pop(name) for name in ("gpu", "grid", "block", "sample_blocks", "seed", "max_steps")
+    }
+    given |= {
+        "args": wanted.pop("arguments"),
+        "shared_bytes": wanted.pop("shared"),
+        "kernel": wanted["kernel"],
+    }
+    reporting = Reporting(inputs=list(map(str, files)), **wanted)
+    try:
+        flags = [word for text in nvcc for word in shlex.split(text)]
+    except ValueError as error:
+        raise click.BadParameter(str(error).lower(), param_hint="--nvcc") from None
+    flags += [f"-I{each}" for each in includes] + [f"-D{each}" for each in defines]
+    with progress_bar() as progress:
+        profile = api.simulate(*files, nvcc_flags=flags, progress=progress, **given)
+    if given["grid"]:
+        reporting.kernel = None
+    reporting.show(profile)
+    failures = [caveat.message for caveat in profile.caveats if caveat.code == "partial-run"]
+    if failures and not given["sample_blocks"]:
+        raise WhystallError(failures[0])
+
+
+@click.command(short_help="Simulate a bundled example. Needs no GPU, compiler or input.")
+@_gpu
+@options.report
+def demo(gpu: str | None, **wanted: Any) -> None:
+    """Simulate a slow kernel and its mended form, and show the advice beside the gain that it brings."""
+    from whystall import api
+    from whystall.reports.text import demo as text
+
+    reporting = Reporting(**wanted)
+    reporting.show(api.demo(gpu), text.render)

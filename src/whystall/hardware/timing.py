@@ -1,0 +1,36 @@
+"""The constants of the timing model that all GPUs share."""
+
+from functools import cache
+from importlib.resources import files
+
+from whystall.hardware import Table, decode
+
+
+class Timing(Table):
+    """timing.toml says what each means."""
+
+    launch_microseconds: float
+    block_start: int
+    taken_branch: int
+    barrier: int
+    memory_issue: int
+    index_register: int
+    global_queue: int
+    shared_queue: int
+    slow_queue: int
+    line_pass: float
+    shared_atomic_pass: float
+    link_read: float
+    link_write: float
+    link_backlog: int
+    dram_backlog: int
+    l2_reached: float
+    dram_reached: float
+    partial_write: float
+    atomic_turn: float
+    dirty_part: float
+
+
+@cache
+def timing() -> Timing:
+    return decode(files(__package__) / "timing.toml", Timing)

@@ -1,0 +1,26 @@
+"""The bundled example: a slow kernel, and the same with the fix that is advised for it."""
+
+from dataclasses import replace
+from importlib.resources import files
+
+import numpy as np
+
+from whystall.hardware.gpu import Gpu
+from whystall.profile import Profile
+from whystall.sim.device import Device
+from whystall.sim.kernel_call import Call, call_kernel
+from whystall.sim.memory.heap import Heap
+from whystall.sim.simulation import Options, Simulation
+
+_SIZE, _TILE = 2048, 32
+
+
+def simulate_demo(gpu: Gpu) -> Profile:
+    simulation, folder = Simulation(gpu, Options()), files(__package__)
+    ptx, source = ((folder / name).read_text("utf-8") for name in ("transpose.ptx", "transpose.cu"))
+    for kernel in ("transpose", "transpose_tiled"):
+        matrices = [np.zeros((_SIZE, _SIZE), np.float32) for _ in range(2)]
+        call = Call(kernel, (_SIZE // _TILE,) * 2, (_TILE, 8), 0, [*matrices, _SIZE])
+        # Without ptxas, so that it gives the same figures on every machine.
+        call_kernel(Device(simulation, Heap(), uses_ptxas=False), ptx, "transpose.ptx", call)
+    return replace(simulation.profile(), sources={"transpose.cu": source})

@@ -1,0 +1,96 @@
+"""Launches one kernel of a PTX module, with NumPy arrays and numbers for its arguments."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from whystall.errors import ChoiceError, WhystallError
+from whystall.sim.device import Device
+from whystall.sim.ptx.computation import DTYPES
+from whystall.sim.stream import Dimensions
+from whystall.symbols.names import demangle, short_name
+from whystall.symbols.ptx import Function, Module, Variable
+
+
+class Call(NamedTuple):
+    kernel: str | None
+    """A name, or a pattern for one. Not needed if there is only one."""
+    grid: int | Sequence[int] | None
+    block: int | Sequence[int] | None
+    """Not needed if the kernel states it, as Triton's do."""
+    shared_bytes: int
+    arguments: Sequence[object]
+
+
+def call_kernel(device: Device, text: str, name: str, call: Call) -> None:
+    """Arrays are copied to the device, and back if they can be written to."""
+    loaded = device.load(text, name)
+    kernel = _find(loaded.module, call.kernel)
+    block = call.block or kernel.directives.get("reqntid")
+    if call.grid is None or block is None or len(call.arguments) != len(kernel.parameters):
+        kinds = ", ".join(f"{p.size} bytes" if p.type == "b8" else p.type for p in kernel.parameters)
+        raise WhystallError(
+            f"{name}: {short_name(demangle(kernel.name))} needs a grid, a block and {len(kernel.parameters)} "
+            f"arguments ({kinds}), as in `--grid 64 --block 256 -- 'f32[16384]' 16384`"
+        )
+    arrays = {id(each): each for each in call.arguments if isinstance(each, np.ndarray) and each.ndim}
+    addresses = {key: _copy_in(device, array) for key, array in arrays.items()}
+    values = [addresses.get(id(each), each) for each in call.arguments]
+    packed = [_packed(*pair, n) for n, pair in enumerate(zip(values, kernel.parameters, strict=True), 1)]
+    device.launch(loaded, kernel.name, _dimensions(call.grid), _dimensions(block), call.shared_bytes, packed)
+    for key, array in arrays.items():
+        if array.flags.writeable:
+            array.ravel("K").view(np.uint8)[:] = device.heap.view(addresses[key], array.nbytes)
+
+
+def _find(module: Module, wanted: str | None) -> Function:
+    kernels = {demangle(each.name): each for each in module.functions.values() if each.is_kernel}
+    found = [name for name, each in kernels.items() if wanted in (None, name, each.name, short_name(name))]
+    try:
+        found = found or [name for name in kernels if re.search(wanted or "", name)]
+    except re.error:
+        found = []
+    if len(found) != 1:
+        problem = "it has several kernels, so name one" if found else f"no kernel matches '{wanted or ''}'"
+        raise ChoiceError(f"{module.name}: {problem}", found or kernels)
+    return kernels[found[0]]
+
+
+def _copy_in(device: Device, array: np.ndarray) -> int:
+    if not (array.flags.c_contiguous or array.flags.f_contiguous) or array.dtype.hasobject:
+        raise WhystallError("an array for a kernel must hold numbers, in one piece of memory")
+    address = device.heap.allocate(array.nbytes)
+    if address is None:
+        raise WhystallError(f"the device has no room for an array of {array.nbytes:,} bytes")
+    device.heap.view(address, array.nbytes)[:] = array.ravel("K").view(np.uint8)
+    return address
+
+
+def _packed(value: object, parameter: Variable, number: int) -> bytes:
+    """PTX may give a parameter only a size, so a Python float is taken to be a float of that size."""
+    size, is_real = parameter.size, DTYPES.get(parameter.type, np.dtype("u1")).kind == "f"
+    data = value.tobytes() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, np.integer | np.floating) and (is_real or value.itemsize != size):
+        return _packed(value.item(), parameter, number)
+    if isinstance(value, int | float) and (is_real or isinstance(value, float)):
+        data = (
+            np.array(value, f"f{size}").tobytes() if parameter.type[0] in "fb" and size in (2, 4, 8) else None
+        )
+    elif value is None or isinstance(value, int):
+        fits = -(1 << 8 * size - 1) <= (value or 0) < 1 << 8 * size
+        data = ((value or 0) % (1 << 8 * size)).to_bytes(size, "little") if fits else None
+    if not isinstance(data, bytes) or len(data) != size:
+        raise WhystallError(
+            f"argument {number} does not fit its parameter, which is {size} bytes of {parameter.type}"
+        )
+    return data
+
+
+def _dimensions(given: int | Sequence[int]) -> Dimensions:
+    sizes = [int(size) for size in np.atleast_1d(given)]
+    if not 1 <= len(sizes) <= 3:
+        raise WhystallError(f"a grid or block has one to three sizes, not {len(sizes)}")
+    x, y, z, *_ = (*sizes, 1, 1)
+    return x, y, z

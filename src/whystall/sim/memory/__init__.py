@@ -1,0 +1,1 @@
+"""Device memory, and what accesses to it cost."""

@@ -1,0 +1,157 @@
+"""The memory that a batch of blocks can reach, and the checks on each access."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whystall.profile.arrays import Ints
+from whystall.sim.compiled import compiled
+from whystall.sim.memory.heap import BASE, Heap
+from whystall.sim.stream import WARP, Addresses, Bits, Lanes, Space
+
+WINDOWS = {Space.SHARED: 0x7F00_0000_0000, Space.LOCAL: 0x7E00_0000_0000}
+"""Where these spaces lie among the generic addresses. Each is 4 GB wide."""
+# Inactive threads are sent to the first bytes of each array, which hold nothing. It keeps banks aligned.
+_SPARE = 128
+
+
+class AccessError(Exception):
+    """The caller adds the instruction and the thread."""
+
+    def __init__(self, thread: int, problem: str) -> None:
+        super().__init__(problem)
+        self.thread = thread
+
+
+class Spaces:
+    def __init__(self, heap: Heap, blocks: int, block_warps: int, shared_bytes: int) -> None:
+        self.heap, self.threads = heap, blocks * block_warps * WARP
+        self._bounds = heap.bounds().view(np.int64)
+        self._block_warps, self._shared_bytes = block_warps, shared_bytes
+        self._shared_stride, self._local_stride = -(-shared_bytes // _SPARE) * _SPARE, 0
+        self.bytes: dict[Space, NDArray[np.uint8]] = {
+            Space.GLOBAL: heap.bytes,
+            Space.CONSTANT: heap.bytes,
+            Space.SHARED: np.zeros(_SPARE + blocks * self._shared_stride, np.uint8),
+            Space.LOCAL: np.zeros(_SPARE, np.uint8),
+        }
+
+    def heap_changed(self) -> None:
+        self._bounds = self.heap.bounds().view(np.int64)
+
+    def grow_stack(self, size: int) -> None:
+        if size > self._local_stride:
+            old, stride = self.bytes[Space.LOCAL][_SPARE:], -(-max(size, 2 * self._local_stride) // 32) * 32
+            self.bytes[Space.LOCAL] = np.zeros(_SPARE + self.threads * stride, np.uint8)
+            stacks = self.bytes[Space.LOCAL][_SPARE:].reshape(self.threads, stride)
+            stacks[:, : self._local_stride] = old.reshape(self.threads, self._local_stride)
+            self._local_stride = stride
+
+    def locate(
+        self,
+        space: Space,
+        addresses: Addresses,
+        offset: int,
+        size: int,
+        lanes: Lanes,
+        stack_top: int,
+        extent: int = 0,
+    ) -> Ints:
+        """For each thread, where in `bytes[space]` its access lies. `extent` is its size, if less is read."""
+        found, signed = np.empty(self.threads, np.int64), addresses.view(np.int64)
+        if space in WINDOWS:
+            is_shared = space is Space.SHARED
+            limit = self._shared_bytes if is_shared else stack_top
+            strides = (
+                (self._block_warps, self._shared_stride, 0)
+                if is_shared
+                else (1, WARP * self._local_stride, self._local_stride)
+            )
+            bad = _in_window(signed, offset, size, lanes.bits, limit, *strides, found)
+        else:
+            bad = _in_heap(
+                signed, offset, size, extent or size, lanes.bits, self._bounds[0], self._bounds[1], found
+            )
+        if bad < 0:
+            return found
+        address = (int(addresses[bad % len(addresses)]) + offset) % (1 << (32 if space in WINDOWS else 64))
+        if space in WINDOWS:
+            signed_offset = address - (address >> 31 << 32)
+            place = f"offset {signed_offset:,} of {limit:,} bytes of {space.name.lower()} memory"
+        else:
+            place = self.heap.describe(address)
+        raise AccessError(
+            bad, f"{size} bytes at {place} are {'misaligned' if address % size else 'out of bounds'}"
+        )
+
+    def local_addresses(self, offsets: Ints) -> Ints:
+        """Undoes `locate`."""
+        return (offsets - _SPARE) % max(self._local_stride, 1)
+
+    def stack(self, thread: int) -> memoryview:
+        return self.bytes[Space.LOCAL][_SPARE + thread * self._local_stride :][: self._local_stride].data
+
+    def reader(self, thread: int) -> Callable[[int, int], bytes]:
+        """Of so many bytes at a generic address, as one thread sees it. For printf."""
+        bits = np.zeros(self.threads // WARP, np.uint32)
+        bits[thread // WARP] = 1 << thread % WARP
+
+        def read(address: int, size: int) -> bytes:
+            space = next((s for s, start in WINDOWS.items() if address >> 32 == start >> 32), Space.GLOBAL)
+            start = self.locate(
+                space, np.array([address], np.uint64), 0, size, Lanes(bits), self._local_stride
+            )[thread]
+            return self.bytes[space][start : start + size].tobytes()
+
+        return read
+
+
+@compiled
+def _in_heap(
+    addresses: Ints, offset: int, size: int, extent: int, bits: Bits, starts: Ints, ends: Ints, found: Ints
+) -> int:
+    """The first thread whose access is wrong, or -1."""
+    step, low, high = int(len(addresses) > 1), 1, 0
+    for thread in range(len(found)):
+        found[thread] = 0
+        if bits[thread >> 5] >> (thread & 31) & 1:
+            address = addresses[thread * step] + offset
+            if address < low or address > high:
+                first, last = 0, len(starts)
+                while first < last:
+                    middle = (first + last) // 2
+                    first, last = (middle + 1, last) if starts[middle] <= address else (first, middle)
+                if first == 0 or address > ends[first - 1] - extent:
+                    return thread
+                low, high = starts[first - 1], ends[first - 1] - extent
+            if address & (size - 1):
+                return thread
+            found[thread] = address - BASE
+    return -1
+
+
+@compiled
+def _in_window(
+    addresses: Ints,
+    offset: int,
+    size: int,
+    bits: Bits,
+    limit: int,
+    warps: int,
+    stride: int,
+    lane_stride: int,
+    found: Ints,
+) -> int:
+    """Each `warps` warps have `stride` bytes."""
+    step = int(len(addresses) > 1)
+    for warp in range(len(bits)):
+        start = _SPARE + warp // warps * stride
+        for lane in range(WARP):
+            thread = warp * WARP + lane
+            address = (addresses[thread * step] + offset) & 0xFFFFFFFF
+            is_active = bits[warp] >> lane & 1
+            if is_active and (address + size > limit or address & (size - 1)):
+                return thread
+            found[thread] = (start + lane * lane_stride + address) * is_active
+    return -1

@@ -1,0 +1,155 @@
+"""A function's basic blocks, in an order that makes threads meet again.
+
+The executor always runs the first block at which any thread waits. With each block after its
+predecessors and each loop in one piece, threads that parted at a branch then join where a warp's would:
+
+    0 head ─▶ 1 then ─▶ 3 join ─▶ 4 (latch) ─▶ 0        nvcc may put `else` after the exit;
+       └────▶ 2 else ─────┘  └──▶ 5 exit                here it comes before the join.
+
+Every way back to a loop's head leads through one empty latch, so no thread starts a round early.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from whystall.sim.ptx.computation import CARRY
+from whystall.symbols.ptx import Address, Instruction, Negated, flattened
+from whystall.symbols.ptx.syntax import Body
+
+EXITS = ("ret", "exit", "trap")
+BARRIERS = ("bar", "barrier")
+_ENDS_A_BLOCK = ("bra", "brx", "call", *BARRIERS, *EXITS)
+_WITHOUT_RESULT = ("st", "red", "cp", "stmatrix", "prefetch", "nanosleep", *_ENDS_A_BLOCK)
+_POLLS = {"volatile", "acquire", "relaxed", "cv", "cg"}
+
+
+@dataclass
+class Block:
+    instructions: range
+    targets: list[int] = field(default_factory=list)
+    """Of its branch."""
+    following: int | None = None
+    """Where threads go that do not branch. None is out of the function."""
+    is_latch: bool = False
+    may_poll: bool = False
+    """For a latch: whether its loop could be waiting for another thread."""
+    live: frozenset[str] = frozenset()
+    """The registers that are needed at its start."""
+    live_after: frozenset[str] = frozenset()
+
+    @property
+    def successors(self) -> list[int]:
+        return self.targets if self.following is None else [*self.targets, self.following]
+
+
+def registers_of(
+    instruction: Instruction, declared: Mapping[str, int]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Those that it reads, and those that it writes."""
+    opcode, modifiers, operands = instruction[:3]
+    has_result = (opcode not in _WITHOUT_RESULT and "store" not in modifiers) or "red" in modifiers
+    named = [
+        [
+            o.base if isinstance(o, Address) else o.predicate if isinstance(o, Negated) else o
+            for o in flattened(part)
+        ]
+        for part in ([*operands[has_result:], instruction.guard or 0], operands[:has_result])
+    ]
+    reads, writes = (
+        tuple(name for name in names if isinstance(name, str) and name in declared) for names in named
+    )
+    return reads + (CARRY,) * (opcode in ("addc", "subc", "madc")), writes + (CARRY,) * ("cc" in modifiers)
+
+
+def lay_out(body: Body) -> list[Block]:
+    """Raises KeyError for a label that is not there."""
+    blocks = _split(body)
+    order = _reverse_postorder(blocks)
+    rank = {block: n for n, block in enumerate(order)}
+    nesting: dict[int, list[int]] = {block: [] for block in order}
+    for head, members in _loops(blocks, rank):
+        latch = len(blocks)
+        polls = any(_polls(body.instructions[n]) for member in members for n in blocks[member].instructions)
+        for block in (blocks[member] for member in members):
+            block.targets = [latch if target == head else target for target in block.targets]
+            block.following = latch if block.following == head else block.following
+        blocks.append(Block(range(0), following=head, is_latch=True, may_poll=polls))
+        for member in members:
+            nesting[member].append(rank[head])
+        nesting[latch], rank[latch] = nesting[head][:], latch
+    position = {old: new for new, old in enumerate(sorted(nesting, key=lambda b: (*nesting[b], rank[b])))}
+    ordered = [blocks[old] for old in position]
+    for block in ordered:
+        block.targets = [position[target] for target in block.targets]
+        block.following = None if block.following is None else position[block.following]
+    _find_live(ordered, body)
+    return ordered
+
+
+def _split(body: Body) -> list[Block]:
+    code = body.instructions
+    ends = [n + 1 for n, instruction in enumerate(code) if instruction.opcode in _ENDS_A_BLOCK]
+    starts = sorted({0, len(code), *ends, *body.labels.values()})
+    index = {start: n for n, start in enumerate(starts)}
+    blocks = []
+    for start, end in zip(starts, [*starts[1:], len(code)], strict=True):
+        last = code[end - 1] if end > start else Instruction("ret", (), ())
+        name = str(last.operands[-1]) if last.operands else ""
+        labels = [name] if last.opcode == "bra" else body.tables[name] if last.opcode == "brx" else []
+        goes_on = last.guard or last.opcode not in ("bra", "brx", *EXITS)
+        targets = [index[body.labels[label]] for label in labels]
+        blocks.append(Block(range(start, end), targets, index[end] if goes_on else None))
+    return blocks
+
+
+def _reverse_postorder(blocks: Sequence[Block]) -> list[int]:
+    seen, order, stack = {0}, [], [(0, iter(blocks[0].successors))]
+    while stack:
+        successor = next((successor for successor in stack[-1][1] if successor not in seen), None)
+        if successor is None:
+            order.append(stack.pop()[0])
+        else:
+            seen.add(successor)
+            stack.append((successor, iter(blocks[successor].successors)))
+    return order[::-1]
+
+
+def _loops(blocks: Sequence[Block], rank: Mapping[int, int]) -> list[tuple[int, set[int]]]:
+    """Each one's head and members, outer loops first."""
+    predecessors: dict[int, list[int]] = {block: [] for block in rank}
+    for block in rank:
+        for successor in blocks[block].successors:
+            predecessors[successor].append(block)
+    loops = []
+    for head in rank:
+        waiting = [block for block in predecessors[head] if rank[block] >= rank[head]]
+        members = {head} if waiting else set()
+        while waiting:
+            if (block := waiting.pop()) not in members and rank[block] > rank[head]:
+                members.add(block)
+                waiting += predecessors[block]
+        loops += [(head, members)] if members else []
+    return loops
+
+
+def _polls(instruction: Instruction) -> bool:
+    return instruction.opcode in ("atom", "nanosleep", "call") or not _POLLS.isdisjoint(instruction.modifiers)
+
+
+def _find_live(blocks: Sequence[Block], body: Body) -> None:
+    needs, sets = [], []
+    for block in blocks:
+        needed, written = set[str](), set[str]()
+        for instruction in (body.instructions[n] for n in block.instructions):
+            reads, writes = registers_of(instruction, body.registers)
+            needed |= set(reads) - written
+            written.update(() if instruction.guard else writes)
+        needs.append(needed)
+        sets.append(written)
+    is_changed = True
+    while is_changed:
+        is_changed = False
+        for block, needed, written in zip(reversed(blocks), reversed(needs), reversed(sets), strict=True):
+            block.live_after = frozenset().union(*(blocks[successor].live for successor in block.successors))
+            live = block.live_after - written | needed
+            is_changed, block.live = is_changed or live != block.live, live

@@ -1,0 +1,62 @@
+"""A module on the device: its variables have addresses and first values."""
+
+import re
+
+import numpy as np
+
+from whystall.errors import InputError
+from whystall.sim.faults import DeviceError
+from whystall.sim.memory.heap import Heap
+from whystall.sim.ptx.computation import DTYPES
+from whystall.sim.ptx.operands import literal
+from whystall.symbols.ptx import Address, Module, Real, Variable
+from whystall.symbols.ptx.operands import parse_operand
+
+_FIRST_FUNCTION = 0x10_0000
+_ELEMENT = re.compile(
+    r"(?:(0[xX][fF]{2}0*)\s*\()?\s*(?:generic\s*\()?\s*([^\s{},()][^{},()]*)\)?(\s*\+\s*[0-9]+)?\)?"
+)
+
+
+class Loaded:
+    def __init__(self, module: Module, heap: Heap) -> None:
+        self.module, self._heap = module, heap
+        self.functions = {name: _FIRST_FUNCTION + 16 * n for n, name in enumerate(module.functions)}
+        """Their addresses."""
+        self._placed: dict[str, range] = {}
+
+    def symbol(self, name: str) -> range | None:
+        """The addresses of a global or constant variable. It is placed when it is first asked for."""
+        variable = self.module.variables.get(name)
+        return self.place(variable) if variable and variable.space in ("global", "const") else None
+
+    def place(self, variable: Variable) -> range | None:
+        """None if it is defined in another module."""
+        if variable.name not in self._placed and not variable.is_extern:
+            elements = _ELEMENT.findall(variable.initial)
+            size = variable.size or len(elements) * DTYPES.get(variable.type, np.dtype("u1")).itemsize
+            start = self._heap.allocate(size)
+            if start is None:
+                raise DeviceError(f"{self.module.name}: there is no room for the variable {variable.name}")
+            self._placed[variable.name] = range(start, start + size)
+            try:
+                data = b"".join(self._element(variable.type, *parts) for parts in elements)
+            except (ValueError, KeyError) as error:
+                raise InputError(
+                    self.module.name, f"the value of {variable.name} is not understood: {error}"
+                ) from None
+            self._heap.view(start, len(data))[:] = np.frombuffer(data, np.uint8)
+        return self._placed.get(variable.name)
+
+    def _element(self, kind: str, byte: str, text: str, added: str) -> bytes:
+        """A number or an address, or with `byte` one byte of an address, as in 0xFF00(generic(name))."""
+        value = int(text) if text.isdigit() and text[0] != "0" else parse_operand(text.strip() + added)
+        if isinstance(value, str | Address):
+            name, offset = (value, 0) if isinstance(value, str) else (str(value.base), value.offset)
+            found = self.symbol(name)
+            value = (self.functions[name] if found is None else found.start) + offset
+        if not isinstance(value, int | Real):
+            raise ValueError(text)
+        if byte and isinstance(value, int):
+            value >>= int(byte, 16).bit_length() - 8
+        return literal(value, kind).tobytes()

@@ -1,0 +1,190 @@
+"""A kernel and the functions that it can call, decoded into steps."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from whystall.errors import InputError
+from whystall.sim.ptx import addressing, arithmetic, atomics, flow, transfers
+from whystall.sim.ptx.barriers import Barrier
+from whystall.sim.ptx.batch import Activation, Step
+from whystall.sim.ptx.computation import UnsupportedError
+from whystall.sim.ptx.linking import Loaded
+from whystall.sim.ptx.operands import Operands, Reader, Symbol
+from whystall.sim.stream import Lanes, Operation, Space
+from whystall.symbols.ptx import Address, Function, Instruction, Variable, flattened
+
+_DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
+    **dict.fromkeys(("ld", "ldu"), transfers.load),
+    "st": transfers.store,
+    "cp": transfers.copy,
+    **dict.fromkeys(("ldmatrix", "stmatrix", "wmma.load", "wmma.store"), transfers.move_matrix),
+    **dict.fromkeys(("atom", "red"), atomics.atomic),
+    **dict.fromkeys(("cvta", "isspacep"), addressing.convert_address),
+}
+# Memory is always coherent here, so fences have nothing to order. The others only hint, or pass time.
+_WITHOUT_EFFECT = ("membar", "fence", "nanosleep", "prefetch", "prefetchu", "createpolicy", "griddepcontrol")
+CONTROL = ("bra", "brx", "call", *flow.BARRIERS, *flow.EXITS)
+
+
+class Decoded(NamedTuple):
+    operation: int
+    guard: Reader | None
+    step: Step
+    dead: tuple[str, ...]
+    """The registers that no later instruction reads."""
+
+
+@dataclass
+class Block:
+    flow: flow.Block
+    steps: list[Decoded]
+    last: Instruction | None
+    """If it steers the threads."""
+    operands: Operands
+    barrier: Barrier | None = None
+
+
+@dataclass
+class Code:
+    function: Function
+    frame: dict[str, int]
+    """The offset of each local variable."""
+    frame_size: int
+    blocks: list[Block] = field(default_factory=list)
+
+
+class Program:
+    def __init__(self, loaded: Loaded, kernel: str) -> None:
+        self.loaded, self.kernel = loaded, loaded.module.functions[kernel]
+        functions, named = _reachable(loaded, self.kernel)
+        shared = [variable for variable in named if variable.space == "shared"]
+        self._shared, self.shared_bytes = _packed(v for v in shared if not v.is_extern)
+        """`shared_bytes` are the static ones. The dynamic ones follow."""
+        alignment = max((variable.alignment for variable in shared if variable.is_extern), default=1)
+        self.shared_bytes = -(-self.shared_bytes // alignment) * alignment
+        self.parameters, self.parameter_bytes = _packed(self.kernel.parameters)
+        self.instructions: list[Instruction] = []
+        self.operations: list[Operation] = []
+        self.skips: dict[int, int] = {}
+        """For each branch forwards, how many instructions it passes over."""
+        self.most_live = 0
+        """Of 32-bit registers at once."""
+        self.codes = {loaded.functions[function.name]: self._decode(function) for function in functions}
+        """By address, and the kernel's first."""
+
+    def _decode(self, function: Function) -> Code:
+        body = function.body
+        frame, size = _packed(v for v in body.variables.values() if v.space in ("local", "param"))
+        code = Code(function, frame, -(-size // 32) * 32)
+        try:
+            blocks = flow.lay_out(body)
+        except KeyError as error:
+            raise InputError(self.loaded.module.name, f"{function.name} has no label {error}") from None
+        first, symbol = len(self.operations), partial(self._symbol, code)
+        self.instructions += body.instructions
+        self.operations += [
+            Operation(each.text, each.stack, each.line, *flow.registers_of(each, body.registers))
+            for each in body.instructions
+        ]
+        branches = (
+            (n, str(each.operands[0])) for n, each in enumerate(body.instructions) if each.opcode == "bra"
+        )
+        self.skips |= {
+            first + n: body.labels[label] - n - 1 for n, label in branches if body.labels[label] > n
+        }
+        for block in blocks:
+            last = body.instructions[block.instructions[-1]] if block.instructions else None
+            decoded = Block(
+                block, [], last if last and last.opcode in CONTROL else None, Operands(body.registers, symbol)
+            )
+            live = set(block.live_after)
+            for n in reversed(block.instructions):
+                instruction, (*_, reads, writes) = body.instructions[n], self.operations[first + n]
+                guard = decoded.operands.reader(instruction.guard, "pred") if instruction.guard else None
+                operands = Operands(body.registers, symbol, bool(guard) and not live.isdisjoint(writes))
+                dead = tuple(name for name in dict.fromkeys(reads + writes) if name not in live)
+                # The executor reads the operands of these after their step.
+                dead = () if instruction.opcode in CONTROL else dead
+                decoded.steps.append(Decoded(first + n, guard, _step(instruction, operands, decoded), dead))
+                live = live.difference(() if guard else writes).union(reads)
+                self.most_live = max(
+                    self.most_live, sum(-(-body.registers.get(name, 0) // 32) for name in live)
+                )
+            decoded.steps.reverse()
+            code.blocks.append(decoded)
+        return code
+
+    def _symbol(self, code: Code, name: str) -> Symbol | None:
+        function, loaded = code.function, self.loaded
+        if name in code.frame:
+            return Symbol(Space.LOCAL, lambda call: call.base + code.frame[name])
+        if function.is_kernel and name in self.parameters:
+            return Symbol(Space.CONSTANT, lambda call: call.batch.grid.parameters + self.parameters[name])
+        if any(variable.name == name for variable in (*function.parameters, *function.results)):
+            return Symbol(Space.LOCAL, lambda call: call.arguments[name])
+        if name in loaded.functions:
+            return Symbol(Space.NONE, lambda _: loaded.functions[name])
+        variable = function.body.variables.get(name) or loaded.module.variables.get(name)
+        if variable is None:
+            return None
+        if variable.space == "shared":
+            return Symbol(Space.SHARED, lambda _: self._shared.get(name, self.shared_bytes))
+        if (placed := loaded.place(variable)) is None:
+            raise UnsupportedError(f"{name} is defined in another module")
+        return Symbol(Space.CONSTANT if variable.space == "const" else Space.GLOBAL, lambda _: placed.start)
+
+
+def _step(instruction: Instruction, operands: Operands, block: Block) -> Step:
+    """What is not simulated is refused only if a thread gets there."""
+    try:
+        if instruction.opcode in flow.BARRIERS:
+            block.barrier = Barrier(instruction, operands)
+        if instruction.opcode in (*CONTROL, *_WITHOUT_EFFECT):
+            return lambda *_: None
+        family = ".".join((instruction.opcode, *instruction.modifiers[:1]))
+        return (_DECODERS.get(instruction.opcode) or _DECODERS.get(family, arithmetic.compute))(
+            instruction, operands
+        )
+    except UnsupportedError as error:
+        return partial(_refuse, error)
+    except (IndexError, ValueError, KeyError):
+        return partial(_refuse, UnsupportedError("its operands are not understood"))
+
+
+def _refuse(error: UnsupportedError, _call: Activation, _lanes: Lanes) -> None:
+    raise error
+
+
+def _reachable(loaded: Loaded, kernel: Function) -> tuple[list[Function], list[Variable]]:
+    """A call through a pointer may reach any function that is no kernel."""
+    module, functions, named = loaded.module, [kernel], dict[str, Variable]()
+    for function in functions:
+        names = list(_names(function))
+        if any(
+            each.opcode == "call" and not set(map(str, each.operands)).isdisjoint(function.body.registers)
+            for each in function.body.instructions
+        ):
+            names += [name for name, other in module.functions.items() if not other.is_kernel]
+        for name in dict.fromkeys(names):
+            if variable := function.body.variables.get(name) or module.variables.get(name):
+                named[name] = variable
+            elif name in module.functions and not any(module.functions[name] is known for known in functions):
+                functions.append(module.functions[name])
+    return functions, list(named.values())
+
+
+def _names(function: Function) -> Iterator[str]:
+    for instruction in function.body.instructions:
+        for operand in flattened(instruction.operands):
+            name = operand.base if isinstance(operand, Address) else operand
+            yield from [name] if isinstance(name, str) else ()
+
+
+def _packed(variables: Iterable[Variable]) -> tuple[dict[str, int], int]:
+    offsets, size = {}, 0
+    for variable in variables:
+        offsets[variable.name] = -(-size // variable.alignment) * variable.alignment
+        size = offsets[variable.name] + variable.size
+    return offsets, size

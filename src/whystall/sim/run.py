@@ -1,0 +1,72 @@
+"""Simulates whatever was given: sources, a program, PTX or traces."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from whystall.errors import InputError
+from whystall.hardware.gpu import DEFAULT_GPU, Gpu, load_gpu
+from whystall.profile import Caveat, Profile
+from whystall.sim import traces
+from whystall.sim.arguments import parse_argument
+from whystall.sim.device import Device
+from whystall.sim.kernel_call import Call, call_kernel
+from whystall.sim.memory.heap import Heap
+from whystall.sim.replay import replay
+from whystall.sim.simulation import Options, Simulation
+
+_PTX = re.compile(rb"^\s*\.version\s+[0-9.]+\s.*?^\s*\.target\s", re.MULTILINE | re.DOTALL)
+_HEAD_BYTES = 1 << 14
+
+
+def simulate_files(
+    files: Sequence[Path], call: Call, nvcc_flags: Sequence[str], gpu: Gpu | None, options: Options
+) -> Profile:
+    """For a program, the call has only its arguments."""
+    for file in files:
+        if not file.exists():
+            raise InputError(str(file), "no such file or directory")
+    if _is_ptx(files[0]):
+        if len(files) > 1:
+            raise InputError(str(files[1]), "PTX is simulated one file at a time")
+        return simulate_ptx(files[0].read_text("utf-8-sig", "replace"), str(files[0]), call, gpu, options)
+    if call.grid or call.block or call.shared_bytes:
+        raise InputError(str(files[0]), "it is not PTX, and makes its own launches")
+    simulation = _simulation(gpu, options)
+    if traces.recognizes(files[0]):
+        replay(simulation, files)
+        return simulation.profile()
+    from whystall.sim.runtime.program import run_program
+
+    with closing(Heap(is_shared=True)) as heap:
+        simulation.caveats += run_program(
+            Device(simulation, heap), files, nvcc_flags, list(map(str, call.arguments))
+        )
+    return simulation.profile()
+
+
+def simulate_ptx(text: str, name: str, call: Call, gpu: Gpu | None, options: Options) -> Profile:
+    simulation = _simulation(gpu, options)
+    arguments = [parse_argument(each) if isinstance(each, str) else each for each in call.arguments]
+    call_kernel(Device(simulation, Heap()), text, name, call._replace(arguments=arguments))
+    return simulation.profile()
+
+
+def _simulation(gpu: Gpu | None, options: Options) -> Simulation:
+    simulation = Simulation(gpu or load_gpu(DEFAULT_GPU), options)
+    if gpu is None:
+        simulation.caveats.append(
+            Caveat("assumed-gpu", f"Times are for an {simulation.gpu.name}. `--gpu` chooses.")
+        )
+    return simulation
+
+
+def _is_ptx(file: Path) -> bool:
+    try:
+        with file.open("rb") as opened:
+            head = opened.read(_HEAD_BYTES)
+    except OSError:
+        return False
+    # A program holds PTX too.
+    return bool(_PTX.search(head.removeprefix(b"\xef\xbb\xbf"))) and not head.startswith(b"\x7fELF")

@@ -1,0 +1,100 @@
+"""A run on one GPU: each launch is observed, timed, and added to the profile."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from whystall.errors import WhystallError
+from whystall.hardware.gpu import Gpu
+from whystall.profile import Caveat, Profile
+from whystall.sim import figures
+from whystall.sim.assemble import Assembler
+from whystall.sim.faults import LaunchError
+from whystall.sim.memory.counting import REQUESTS
+from whystall.sim.memory.l2 import SECTOR_BYTES
+from whystall.sim.observer import Observer
+from whystall.sim.stream import Launch, Operation
+from whystall.sim.timing import lowering
+from whystall.sim.timing.model import Totals, time_launch
+from whystall.sim.timing.sample import Sampler
+from whystall.symbols.names import short_name
+
+DEFAULT_STEPS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Options:
+    most_steps: int = DEFAULT_STEPS
+    sampled_blocks: int | None = None
+    """Of each launch, run only so many."""
+    seed: int = 0
+    progress: Callable[[str, int, int], None] | None = None
+    """Told a kernel's name, how many of its blocks are done, and how many there are."""
+
+
+class Simulation:
+    def __init__(self, gpu: Gpu, options: Options) -> None:
+        self.gpu, self.options, self.caveats = gpu, options, list[Caveat]()
+        self._assembler = Assembler(gpu.name)
+
+    def resident_blocks(self, launch: Launch) -> dict[str, int]:
+        limits = self.gpu.resident_blocks(launch.block_threads, launch.registers, launch.shared_bytes)
+        if lacking := [resource.replace("_", " ") for resource, blocks in limits.items() if not blocks]:
+            raise LaunchError(
+                f"{short_name(launch.name)}: a block of {launch.block_threads:,} threads, with "
+                f"{launch.registers} registers each and {launch.shared_bytes:,} bytes of shared memory, "
+                f"needs more {lacking[0]} than {self.gpu.name} has"
+            )
+        return limits
+
+    def observer(self, launch: Launch, blocks: int, operations: int) -> Observer:
+        """For so many of the launch's blocks."""
+        sampler = Sampler(launch, blocks, self.gpu.sm_count, min(self.resident_blocks(launch).values()))
+        return Observer(self.gpu, launch, operations, sampler)
+
+    def report_progress(self, launch: Launch, done: int, blocks: int) -> None:
+        if self.options.progress:
+            self.options.progress(short_name(launch.name), done, blocks)
+
+    def finish(
+        self,
+        observer: Observer,
+        launch: Launch,
+        operations: Sequence[Operation],
+        source: lowering.Source | None,
+        facts: dict[str, float],
+    ) -> float:
+        """Gives the launch's seconds. `source` is for PTX."""
+        observer.sampler.finish()
+        gpu, limits = self.gpu, self.resident_blocks(launch)
+        found = figures.count(observer, launch, operations, gpu, launch.blocks / observer.blocks)
+        if source:
+            spaces = {
+                n: space
+                for (space, _), t in observer.tables.items()
+                for n in np.flatnonzero(t[REQUESTS]).tolist()
+            }
+            lowered = lowering.of_ptx(operations, source, spaces, np.flatnonzero(observer.warps).tolist())
+        else:
+            lowered = lowering.of_machine_code(operations)
+        reads, both = (
+            found.modelled[name].sum() / SECTOR_BYTES for name in ("dram_read_bytes", "dram_bytes")
+        )
+        totals = Totals(found.counted["warp_instructions"].sum(), reads, both - reads)
+        timed = time_launch(gpu, launch, min(limits.values()), operations, lowered, observer.sampler, totals)
+        figures.add_launch(found, gpu, limits)
+        figures.add_timing(found, timed, gpu)
+        found.facts |= facts
+        if observer.blocks < launch.blocks:
+            # Blocks that are far apart share no data, so L2 would seem to miss far more than it does.
+            del found.modelled["dram_bytes"], found.modelled["dram_read_bytes"]
+        self._assembler.add(found)
+        return found.totals["seconds"]
+
+    def profile(self) -> Profile:
+        if not self._assembler.launches:
+            raise WhystallError(
+                " ".join(["no kernel was launched.", *(caveat.message for caveat in self.caveats)])
+            )
+        return self._assembler.profile(self.caveats)

@@ -1,0 +1,1 @@
+"""The timing model: one SM, over L1, L2 and DRAM."""

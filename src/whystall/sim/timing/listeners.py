@@ -1,0 +1,197 @@
+"""Figures from the log of an SM's run. Nothing here changes a time."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from whystall.hardware.opcodes import unit_of
+from whystall.profile.arrays import Floats, Ints, Mask, sum_by
+from whystall.sim.timing.code import Behaviour, Code, Kind, Machine, Pipe
+from whystall.sim.timing.sm import Log
+from whystall.sim.timing.streams import Streams
+
+_AFTER = {"BAR": "barrier", "MEMBAR": "membar", "NANOSLEEP": "sleeping"}
+_AWAITING = {"EXIT": "drain", "MEMBAR": "membar"}
+# Of the gap after a branch, so much shows as a fixed wait.
+_FIXED_PART_OF_BRANCH = 5
+
+
+class Listeners:
+    """Columns are of the rows that were issued."""
+
+    def __init__(
+        self,
+        instructions: Sequence[Machine],
+        behaviours: Sequence[Behaviour],
+        code: Code,
+        streams: Streams,
+        log: Log,
+        schedulers: int,
+        operations: int,
+    ) -> None:
+        self._instructions, self._behaviours, self._code, self._streams, self._log = (
+            instructions,
+            behaviours,
+            code,
+            streams,
+            log,
+        )
+        self._schedulers, self._operations = schedulers, operations
+        self._rows = rows = np.flatnonzero(code.kind[streams.instruction] != Kind.FORWARD)
+        self._instruction, self._issued, self._done = (
+            streams.instruction[rows],
+            log.issued[rows],
+            log.done[rows],
+        )
+        self._warp = np.searchsorted(streams.warp_starts, rows, "right") - 1
+        self._is_first = np.diff(self._warp, prepend=-1) != 0
+        self._operation_of = np.array([each.operation for each in instructions], np.int64)
+        self.issues, self.cycles = len(rows), int(self._issued.max(initial=0)) + 1
+
+    def stalls(self) -> dict[str, Floats]:
+        """By reason and operation, every cycle of every warp."""
+        log, rows, own = self._log, self._rows, self._instruction
+        previous, since = (
+            np.roll(own, 1),
+            np.where(self._is_first, log.unblocked[rows], np.roll(self._issued, 1) + 1),
+        )
+        gap, throttled = log.unblocked[rows] - since, log.throttled[rows]
+        bases = [each.opcode.partition(".")[0] for each in self._instructions]
+        is_branch = np.array([unit_of(base) == "control" for base in bases])[previous]
+        resolving = np.where(is_branch, np.maximum(gap - _FIXED_PART_OF_BRANCH, 0), 0)
+        found: dict[str, Floats] = {}
+
+        def book(reasons: Sequence[str], which: Ints, at: Ints, cycles: Ints) -> None:
+            names, numbers = np.unique(reasons, return_inverse=True)
+            table = sum_by(
+                numbers[which] * self._operations + self._operation_of[at],
+                cycles.astype(float),
+                len(names) * self._operations,
+            )
+            for name, row in zip(names.tolist(), table.reshape(len(names), -1), strict=True):
+                found[name] = found.get(name, 0) + row
+
+        alike = np.zeros_like(own)
+        book([_AFTER.get(base, "wait") for base in bases], previous, previous, gap - resolving)
+        book(["branch_resolving"], alike, previous, resolving)
+        book(*self._waits, own, log.ready[rows] - log.unblocked[rows])
+        book([how.throttled_as for how in self._behaviours], own, own, throttled)
+        book(["not_selected"], alike, own, self._issued - log.ready[rows] - throttled)
+        book(["selected"], alike, own, alike + 1)
+        return {name: cycles for name, cycles in found.items() if cycles.any()}
+
+    def blame(self) -> list[tuple[int, str, int, float]]:
+        """The waiting operation, the reason, the operation that it waits for, and the cycles."""
+        (reasons, which), waited = self._waits, (self._log.ready - self._log.unblocked)[self._rows]
+        names, numbers = np.unique(reasons, return_inverse=True)
+        waiter, producer = self._operation_of[self._instruction], self._operation_of[self._producer]
+        shape = (self._operations, len(names), self._operations)
+        keys, inverse = np.unique(
+            np.ravel_multi_index((waiter, numbers[which], producer), shape)[waited > 0], return_inverse=True
+        )
+        columns = (
+            *np.unravel_index(keys, shape),
+            sum_by(inverse, waited[waited > 0].astype(float), len(keys)),
+        )
+        return [
+            (w, str(names[r]), p, cycles)
+            for w, r, p, cycles in zip(*(c.tolist() for c in columns), strict=True)
+        ]
+
+    def latencies(self) -> tuple[Floats, Floats]:
+        """By operation, times lanes: all, and those in which the warp's scheduler fed no pipe.
+
+        An instruction for a pipe of 16 lanes takes two cycles to enter it.
+        """
+        exposed, scheduler = np.zeros(self.issues), self._scheduler[self._warp]
+        is_own_pipe = self._code.pipe[self._instruction] < Pipe.SPECIAL
+        lengths = np.maximum(self._code.cycles[self._instruction] * is_own_pipe, 1)
+        for n in range(self._schedulers):
+            ours = scheduler == n
+            busy = _Coverage(self._issued[ours], self._issued[ours] + lengths[ours])
+            exposed[ours] = (self._done - self._issued)[ours] - (
+                busy.before(self._done[ours]) - busy.before(self._issued[ours])
+            )
+        lanes, operation = (
+            self._streams.lanes[self._rows].astype(float),
+            self._operation_of[self._instruction],
+        )
+        whole, hidden = (
+            sum_by(operation, lanes * cycles, self._operations)
+            for cycles in (self._done - self._issued, exposed)
+        )
+        return whole, hidden
+
+    def executions(self) -> Floats:
+        """By machine instruction."""
+        return np.bincount(self._instruction, minlength=len(self._instructions)).astype(float)
+
+    def completions(self) -> Floats:
+        """How many cycles saw 1, 2, 3 ... instructions complete."""
+        return np.bincount(np.unique(self._done, return_counts=True)[1])[1:].astype(float)
+
+    def warp_cycles(self) -> float:
+        return float((self._ends - self._log.started)[self._has_rows].sum())
+
+    def resident_before(self, times: Floats) -> Floats:
+        """The cycles of all schedulers up to each time in which they held a warp."""
+        return np.asarray(
+            sum(self._resident(self._scheduler == n).before(times) for n in range(self._schedulers))
+        )
+
+    def sm_active(self) -> float:
+        return float(self._resident(self._has_rows).before(np.array([self.cycles]))[0])
+
+    def issued_before(self, times: Floats) -> tuple[Floats, Floats]:
+        """Instructions and their lanes."""
+        part = np.searchsorted(times, self._issued, "right")
+        lanes = self._streams.lanes[self._rows].astype(float)
+        first, second = (
+            np.cumsum(sum_by(part, each, len(times) + 1))[:-1] for each in (np.ones(self.issues), lanes)
+        )
+        return first, second
+
+    def _resident(self, warps: Mask) -> "_Coverage":
+        return _Coverage(self._log.started[warps & self._has_rows], self._ends[warps & self._has_rows])
+
+    @cached_property
+    def _ends(self) -> Ints:
+        ends = np.zeros(len(self._log.started), np.int64)
+        ends[self._warp] = self._issued + 1
+        return ends
+
+    @cached_property
+    def _has_rows(self) -> Mask:
+        return self._ends > 0
+
+    @cached_property
+    def _scheduler(self) -> Ints:
+        return self._log.slot % self._schedulers
+
+    @cached_property
+    def _producer(self) -> Ints:
+        return self._streams.instruction[self._log.producer[self._rows]]
+
+    @cached_property
+    def _waits(self) -> tuple[list[str], Ints]:
+        """Reasons, and which of them each row's wait for its operands has: its producer's, or its own."""
+        own = [_AWAITING.get(each.opcode.partition(".")[0], "") for each in self._instructions]
+        has_own = np.array(list(map(bool, own)))[self._instruction]
+        return [how.awaited_as for how in self._behaviours] + own, np.where(
+            has_own, self._instruction + len(own), self._producer
+        )
+
+
+class _Coverage:
+    """The time that lies in any of some intervals."""
+
+    def __init__(self, starts: Ints | Floats, ends: Ints | Floats) -> None:
+        order = np.argsort(starts, kind="stable")
+        reached = np.maximum.accumulate(np.append(0.0, ends[order]))
+        fresh = np.maximum(starts[order], reached[:-1])
+        self._times = np.append(0, np.stack([fresh, reached[1:]], axis=1))
+        self._covered = np.cumsum(np.append(0, np.stack([0 * fresh, reached[1:] - fresh], axis=1)))
+
+    def before(self, times: Ints | Floats) -> Floats:
+        return np.asarray(np.interp(times, self._times, self._covered))

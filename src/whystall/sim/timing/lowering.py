@@ -1,0 +1,157 @@
+"""Turns each operation into the machine instructions that stand for it."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from whystall.hardware.lowering import fused, recipe
+from whystall.hardware.opcodes import unit_of
+from whystall.sim.stream import Operation, Space
+from whystall.sim.timing.code import COPIES, STORES, Machine
+from whystall.sim.timing.merging import merge_shared_loads
+
+_GROUPS = [f"%group{n}" for n in range(8)]
+# ptxas turns a branch over so few instructions into predicates.
+_LONGEST_PREDICATED = 10
+_SPEED_OF_TYPES = {"s8": 2, "u8": 2, "s4": 4, "u4": 4, "tf32": 0.5, "e4m3": 2, "e5m2": 2}
+
+
+class Source(NamedTuple):
+    """What is known of a kernel's PTX beside its operations."""
+
+    skips: Mapping[int, int]
+    """For each branch forwards, how many instructions it passes over."""
+    spill_loads: int
+    spill_stores: int
+    """Instructions, as ptxas made them."""
+
+
+class Lowered(NamedTuple):
+    instructions: list[list[Machine]]
+    """By operation."""
+    fences: Collection[int] | None
+    """The operations past which ptxas moves nothing. None for code that is in its order already."""
+
+
+def of_machine_code(operations: Sequence[Operation]) -> Lowered:
+    return Lowered(
+        [
+            [_with_waits(Machine(each.text.partition(" ")[0], n, each.reads, each.writes, has_accesses=True))]
+            for n, each in enumerate(operations)
+        ],
+        None,
+    )
+
+
+def of_ptx(
+    operations: Sequence[Operation], source: Source, spaces: Mapping[int, Space], ran: Collection[int]
+) -> Lowered:
+    """`spaces` are those that generic addresses turned out to be in."""
+    texts = [re.sub(r"^@\S+ ", "", each.text) for each in operations]
+    for n, space in spaces.items():
+        texts[n] = (
+            texts[n].replace(
+                ".", f".{space.name.lower()}.", texts[n].startswith(("ld.", "st.", "atom", "red."))
+            )
+            if space is not Space.GLOBAL
+            else texts[n]
+        )
+        texts[n] = texts[n].replace(" ", ".shared ", texts[n].startswith("wmma") and space is Space.SHARED)
+    recipes = {n: recipe(texts[n]) for n in ran}
+    _fuse(recipes, operations, texts)
+    fences = set()
+    for n, opcodes in recipes.items():
+        if opcodes == ["BRA"] and source.skips.get(n, math.inf) <= _LONGEST_PREDICATED:
+            recipes[n] = ["PREDICATE"]
+        elif texts[n].startswith(
+            ("bra", "brx", "bar", "call", "ret", "exit", "membar", "fence", "cp.async.wait")
+        ):
+            fences.add(n)
+    instructions = [
+        _expanded(n, each, texts[n], recipes[n]) if n in recipes else [] for n, each in enumerate(operations)
+    ]
+    merge_shared_loads(instructions, operations, texts, fences)
+    _add_spills(instructions, source)
+    return Lowered(instructions, fences)
+
+
+def _fuse(recipes: dict[int, list[str]], operations: Sequence[Operation], texts: Sequence[str]) -> None:
+    readers, writers = defaultdict(list), Counter[tuple[str, str]]()
+    for n, each in enumerate(operations):
+        writers.update((each.stack[0].function, name) for name in each.writes)
+        for name in each.reads:
+            readers[each.stack[0].function, name].append(n)
+    taken = set[int]()
+    for n in sorted(recipes):
+        keys = [(operations[n].stack[0].function, name) for name in operations[n].writes]
+        if n in taken or len(keys) != 1 or writers[keys[0]] > 1:
+            continue
+        # An index that is widened once for several addresses is widened again in each.
+        users = readers[keys[0]] if len(readers[keys[0]]) == 1 or texts[n].startswith("mul.wide") else []
+        results = [
+            fused(texts[n], texts[user]) if user in recipes and user not in taken else None for user in users
+        ]
+        if results and all(results):
+            recipes[n] = []
+            recipes |= {user: result or [] for user, result in zip(users, results, strict=True)}
+            taken.update(users)
+
+
+def _expanded(n: int, operation: Operation, text: str, opcodes: list[str]) -> list[Machine]:
+    reads, writes = operation.reads, operation.writes
+    if opcodes == ["HMMA"]:
+        return _matrix_products(n, operation, text)
+    if opcodes == ["LDGDEPBAR"]:
+        # Each group moves up a place, so that a wait for all but the last few can name one.
+        moves = zip(_GROUPS[::-1], [*_GROUPS[-2::-1], COPIES], strict=True)
+        return [*(Machine("", n, (newer,), (older,)) for older, newer in moves), Machine("LDGDEPBAR", n)]
+    if opcodes == ["DEPBAR"]:
+        left = re.search(r" ([0-7])$", text)
+        return [Machine("DEPBAR", n, (_GROUPS[int(left[1])] if left else COPIES,))]
+    if opcodes == ["BAR"] and "," in text and ".red" not in text:
+        # A barrier for some of the warps is not modelled as a wait.
+        opcodes = ["WARPSYNC"]
+    chain, last = (f"%chain{n}",), len(opcodes) - 1
+    accessing = max(
+        (k for k, opcode in enumerate(opcodes) if unit_of(opcode).endswith(("_memory", "atomic"))), default=-1
+    )
+    return [
+        _with_waits(
+            Machine(
+                opcode, n, chain if k else reads, chain if k < last else writes, has_accesses=k == accessing
+            )
+        )
+        for k, opcode in enumerate(opcodes or [""])
+    ]
+
+
+def _matrix_products(n: int, operation: Operation, text: str) -> list[Machine]:
+    """Each instruction does 16 by 8 by 8. Half of them add to the other half's results."""
+    shape = re.search(r"\.m([0-9]+)n([0-9]+)k([0-9]+)", text)
+    products = math.prod(map(int, shape.groups())) if shape else 1024
+    speed = next((speed for kind, speed in _SPEED_OF_TYPES.items() if f".{kind}." in text), 1)
+    if ".f64" in text:
+        return [Machine("DFMA", n, operation.reads, operation.writes, products / 64)]
+    count = max(round(products / speed / 2048), 1)
+    each = Machine("HMMA.1688", n, operation.reads, (), products / speed / 1024 / count)
+    return [each] * (count - 1) + [each._replace(writes=operation.writes)]
+
+
+def _with_waits(instruction: Machine) -> Machine:
+    base, reads, writes = instruction.opcode.partition(".")[0], instruction.reads, instruction.writes
+    writes += (STORES,) * (base in ("STG", "ST", "RED", "REDG")) + (COPIES,) * (base == "LDGSTS")
+    reads += (STORES,) * (base in ("EXIT", "MEMBAR")) + (COPIES,) * (base == "DEPBAR")
+    return instruction._replace(reads=reads, writes=writes)
+
+
+def _add_spills(instructions: list[list[Machine]], source: Source) -> None:
+    """ptxas says how many there are, but not where. They are spread evenly over the code."""
+    for opcode, count in (("LDL", source.spill_loads), ("STL", source.spill_stores)):
+        for k in range(count):
+            n = (2 * k + 1) * len(instructions) // (2 * count)
+            if instructions[n]:
+                spilled = (f"%spill{k}",) * (opcode == "LDL")
+                first = instructions[n][0]._replace(reads=instructions[n][0].reads + spilled)
+                instructions[n][:1] = [Machine(opcode, n, (), spilled), first]

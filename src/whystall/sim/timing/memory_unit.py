@@ -1,0 +1,128 @@
+"""The way from the load/store pipe through L1 and over the link to L2 and DRAM.
+
+Each stage serves in order and keeps only the time at which it is next free, so an access's whole journey
+is known when it issues. The SM has its share of L2's and DRAM's bandwidth. When too much waits for a
+stage, the one before it stalls.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from whystall.profile.arrays import Floats, Ints
+from whystall.sim.compiled import compiled
+from whystall.sim.memory.counting import HEADER, PASSES, SECTORS
+from whystall.sim.timing.code import Kind
+
+L1, LINK, DRAM, L1_BUSY, SHARED_BUSY, L2_WORK, HITS, LOOKUPS, L2_READS, L2_MISSES = range(10)
+"""In `state`: when the stages are next free, and then sums."""
+_WAYS = 8
+_LOAD, _STORE, _ATOMIC = int(Kind.LOAD), int(Kind.STORE), int(Kind.ATOMIC)
+
+
+class Rates(NamedTuple):
+    """In cycles."""
+
+    wavefront: float
+    line_pass: float
+    shared_atomic_pass: float
+    read: float
+    write: float
+    partial_write: float
+    """Of the link and L2 together, for a sector."""
+    atomic_turn: float
+    dram_read: float
+    """For a sector that missed L2."""
+    dram_write: float
+    """For a sector that is stored."""
+    link_backlog: float
+    dram_backlog: float
+    l2_latency: float
+    dram_latency: float
+
+
+class Memory(NamedTuple):
+    rates: Rates
+    state: Floats
+    tags: Ints
+    """L1's, by set and way."""
+    used: Floats
+    arrival: Floats
+    """For each sector of each line, when its data comes. Infinite if it was not asked for."""
+
+    @staticmethod
+    def empty(rates: Rates, l1_bytes: int) -> "Memory":
+        # An odd number of sets keeps strides of a power of two from meeting in one.
+        shape = (max(l1_bytes // (128 * _WAYS), 1) | 1, _WAYS)
+        return Memory(
+            rates, np.zeros(L2_MISSES + 1), np.full(shape, -1), np.zeros(shape), np.full((*shape, 4), np.inf)
+        )
+
+
+@compiled
+def serve(memory: Memory, records: Ints, at: int, kind: int, least: float, latency: int, now: int) -> float:
+    """When the access whose record is `at` completes. With -1, one that needs only the pipe."""
+    rates, state = memory.rates, memory.state
+    passes, sectors = (records[at + PASSES], records[at + SECTORS]) if at >= 0 else (0, 0)
+    each = rates.line_pass if sectors else rates.shared_atomic_pass if kind == _ATOMIC else rates.wavefront
+    busy = max(least, each * (sectors if sectors and kind == _ATOMIC else passes))
+    state[L1] = passed = max(state[L1], now) + busy
+    state[L1_BUSY] += busy
+    state[SHARED_BUSY] += 0 if sectors else busy
+    done = passed + latency * (kind != _STORE)
+    for n in range(sectors):
+        sector, flag = records[at + HEADER + n] >> 1, records[at + HEADER + n] & 1
+        if kind == _STORE:
+            done = _send(memory, passed, rates.partial_write if flag else rates.write, rates.dram_write)
+        elif kind == _LOAD:
+            done = max(done, _through_l1(memory, sector, flag, passed))
+        else:
+            turns = (
+                max(rates.atomic_turn * passes / sectors, rates.partial_write)
+                if kind == _ATOMIC
+                else rates.read
+            )
+            done = max(done, _fetch(memory, flag, passed, turns))
+    state[L1] = max(passed, state[LINK] - rates.link_backlog)
+    return done
+
+
+@compiled
+def _through_l1(memory: Memory, sector: int, is_missed: int, now: float) -> float:
+    line, tags = sector >> 2, memory.tags
+    row, way = line % len(tags), 0
+    while way < _WAYS and tags[row, way] != line:
+        way += 1
+    if way == _WAYS:
+        way = 0
+        for other in range(_WAYS):
+            way = other if memory.used[row, other] < memory.used[row, way] else way
+        tags[row, way] = line
+        for part in range(4):
+            memory.arrival[row, way, part] = np.inf
+    memory.used[row, way] = now
+    memory.state[LOOKUPS] += 1
+    if memory.arrival[row, way, sector & 3] == np.inf:
+        memory.arrival[row, way, sector & 3] = _fetch(memory, is_missed, now, memory.rates.read)
+    else:
+        memory.state[HITS] += 1
+    return float(memory.arrival[row, way, sector & 3])
+
+
+@compiled
+def _fetch(memory: Memory, is_missed: int, now: float, cycles: float) -> float:
+    rates, state = memory.rates, memory.state
+    state[L2_READS] += 1
+    state[L2_MISSES] += is_missed
+    sent = _send(memory, now, cycles, rates.dram_read * is_missed)
+    return float(state[DRAM] + rates.dram_latency if is_missed else sent + rates.l2_latency)
+
+
+@compiled
+def _send(memory: Memory, now: float, link_cycles: float, dram_cycles: float) -> float:
+    state = memory.state
+    state[LINK] = max(state[LINK], now, state[DRAM] - memory.rates.dram_backlog) + link_cycles
+    state[L2_WORK] += link_cycles
+    if dram_cycles:
+        state[DRAM] = max(state[DRAM], state[LINK]) + dram_cycles
+    return float(state[LINK])

@@ -1,0 +1,177 @@
+"""Times the sampled blocks on one SM, and extends that to the whole launch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from whystall.hardware.gpu import Gpu
+from whystall.hardware.timing import timing
+from whystall.profile.arrays import Ints
+from whystall.sim.memory.counting import HEADER, PASSES, SECTORS
+from whystall.sim.memory.l2 import SECTOR_BYTES
+from whystall.sim.stream import Launch, Operation
+from whystall.sim.timing import sm
+from whystall.sim.timing.code import GLOBAL_QUEUE, Behaviour, Code, Kind, Machine, Pipe, tabulate
+from whystall.sim.timing.listeners import Listeners
+from whystall.sim.timing.lowering import Lowered
+from whystall.sim.timing.memory_unit import Memory, Rates
+from whystall.sim.timing.sample import Sampler
+from whystall.sim.timing.streams import Streamer, Streams
+
+
+class Totals(NamedTuple):
+    """Counted over the whole grid."""
+
+    warp_instructions: float
+    dram_reads: float
+    dram_writes: float
+    """Sectors."""
+
+
+class Timed(NamedTuple):
+    cycles: float
+    """Of the launch."""
+    start: float
+    """The cycles before its first instruction."""
+    running: float
+    """Those after it, as the sample has them."""
+    scale: float
+    """The launch's work over the sample's."""
+    sms: int
+    """Those that get a block."""
+    listeners: Listeners
+    memory: Memory
+    instructions: Sequence[Machine]
+    behaviours: Sequence[Behaviour]
+    code: Code
+
+
+def time_launch(
+    gpu: Gpu,
+    launch: Launch,
+    resident: int,
+    operations: Sequence[Operation],
+    lowered: Lowered,
+    sampler: Sampler,
+    totals: Totals,
+) -> Timed:
+    streamer = Streamer(lowered, operations, gpu, launch.registers)
+    streams, (code, registers) = (
+        streamer.streams(sampler),
+        tabulate(streamer.instructions, streamer.behaviours, gpu),
+    )
+    scale = totals.warp_instructions / max(sum(len(warp.operation) for warp in sampler.warps), 1)
+    sms, constants = min(gpu.sm_count, launch.blocks), timing()
+    resident = min(resident, len(sampler.warps) // launch.block_warps)
+    rates = _rates(gpu, sms, totals, scale, *_traffic(streams, code, launch))
+    memory = Memory.empty(rates, gpu.l1_bytes - resident * (launch.shared_bytes + gpu.shared_bytes_reserved))
+    log = _run(code, streams, memory, gpu.schedulers, launch.block_warps, resident, registers)
+    listeners = Listeners(
+        streamer.instructions, streamer.behaviours, code, streams, log, gpu.schedulers, len(operations)
+    )
+    on_busiest_sm = scale * -(-launch.blocks // gpu.sm_count) / launch.blocks
+    running = _extended(listeners.cycles, log.started[:: launch.block_warps], resident, on_busiest_sm)
+    least = (totals.dram_reads + totals.dram_writes) * dram_cycles(gpu) / constants.dram_reached
+    start = constants.launch_microseconds * gpu.clock_mhz
+    return Timed(
+        start + max(running, least),
+        start,
+        running,
+        scale,
+        sms,
+        listeners,
+        memory,
+        streamer.instructions,
+        streamer.behaviours,
+        code,
+    )
+
+
+def dram_cycles(gpu: Gpu) -> float:
+    """For a sector, at the peak."""
+    return SECTOR_BYTES * gpu.clock_mhz / (1000 * gpu.dram_gb_per_second)
+
+
+def _extended(cycles: int, block_starts: Ints, resident: int, factor: float) -> float:
+    """For so many times the work. The first and last waves are slower, and there is only one of each."""
+    steady_blocks = len(block_starts) - 2 * resident
+    if steady_blocks < resident or factor < 1:
+        return cycles * factor
+    period = (block_starts[-1] - block_starts[2 * resident - 1]) / steady_blocks
+    return float(cycles + (factor - 1) * len(block_starts) * period)
+
+
+def _traffic(streams: Streams, code: Code, launch: Launch) -> tuple[int, int, float]:
+    """The sample's sectors that missed L2, those that it stored, and its atomics' part on one line."""
+    counts = streams.last_access - streams.first_access
+    rows = np.repeat(np.arange(len(counts)), counts)
+    starts = streams.accesses[
+        streams.first_access[rows] + np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+    ]
+    sectors, kinds = streams.records[starts + SECTORS], code.kind[streams.instruction[rows]]
+    owner = np.repeat(np.arange(len(rows)), sectors)
+    entries = streams.records[(starts + HEADER - np.cumsum(sectors) + sectors)[owner] + np.arange(len(owner))]
+    is_store, is_atomic = kinds[owner] == Kind.STORE, kinds[owner] == Kind.ATOMIC
+    misses, stores = int((entries[~is_store] & 1).sum()), int(is_store.sum() + is_atomic.sum())
+    if not is_atomic.any():
+        return misses, stores, 0
+    turns = (streams.records[starts + PASSES] / np.maximum(sectors, 1))[owner[is_atomic]]
+    lines, inverse = np.unique(entries[is_atomic] >> 3, return_inverse=True)
+    blocks = np.searchsorted(streams.warp_starts[:: launch.block_warps], rows[owner[is_atomic]], "right")
+    by_line = np.bincount(inverse, turns, len(lines))
+    is_shared = blocks.min() == blocks.max() or np.ptp(blocks[inverse == by_line.argmax()]) > 0
+    return misses, stores, float(by_line.max() / turns.sum() * is_shared)
+
+
+def _rates(
+    gpu: Gpu, sms: int, totals: Totals, scale: float, misses: int, stores: int, contention: float
+) -> Rates:
+    """Which block first touches a sector is chance, so the sample's misses stand for their part of all."""
+    constants, wavefront = timing(), 128 / gpu.l1_bytes_per_cycle
+    l2 = sms * SECTOR_BYTES / (gpu.l2_bytes_per_cycle * constants.l2_reached)
+    dram = sms * dram_cycles(gpu) / constants.dram_reached
+    read = max(constants.link_read, l2)
+    return Rates(
+        wavefront=wavefront,
+        line_pass=constants.line_pass * wavefront,
+        shared_atomic_pass=constants.shared_atomic_pass * wavefront,
+        read=read,
+        write=max(constants.link_write, l2),
+        partial_write=max(constants.link_write, l2 * constants.partial_write),
+        atomic_turn=constants.atomic_turn * max(sms * contention, 1),
+        dram_read=dram * totals.dram_reads / (scale * max(misses, 1)),
+        dram_write=dram * totals.dram_writes / (scale * max(stores, 1)),
+        link_backlog=constants.link_backlog * read,
+        dram_backlog=constants.dram_backlog * dram,
+        l2_latency=float(gpu.latencies.l2),
+        dram_latency=float(gpu.latencies.dram),
+    )
+
+
+def _run(
+    code: Code,
+    streams: Streams,
+    memory: Memory,
+    schedulers: int,
+    block_warps: int,
+    resident: int,
+    registers: int,
+) -> sm.Log:
+    constants, slots = timing(), np.zeros((4, resident * block_warps), np.int64)
+    slots[sm.WAKES] = sm.NEVER
+    scoreboard = np.zeros((2, slots.shape[1], registers), np.int64)
+    warps = sm.Warps(
+        slots, scoreboard[0], scoreboard[1], block_warps, constants.block_start, np.zeros(1, np.int64)
+    )
+    depths = np.ones(GLOBAL_QUEUE + 1, np.int64)
+    depths[[Pipe.SPECIAL, Pipe.SMALL_FP64]] = constants.slow_queue
+    depths[[Pipe.LOAD_STORE, GLOBAL_QUEUE]] = constants.shared_queue, constants.global_queue
+    shape = (schedulers, len(depths))
+    pipes = sm.Pipes(np.zeros(shape), np.zeros((*shape, depths.max())), np.zeros(shape, np.int64), depths)
+    log = sm.Log(
+        *np.zeros((6, len(streams.instruction)), np.int64),
+        *np.zeros((2, len(streams.warp_starts) - 1), np.int64),
+    )
+    sm.run(code, streams, warps, pipes, memory, log, np.zeros(schedulers, np.int64))
+    return log

@@ -1,0 +1,70 @@
+"""Puts a stretch of instructions in the order that ptxas would: independent work fills the waits."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from whystall.sim.timing.code import Behaviour, Kind, Machine
+
+# What ptxas plans with for a global load, which it cannot know.
+_LOAD_LATENCY = 200
+_FARTHEST = 256
+
+
+def order(
+    instructions: Sequence[Machine], behaviours: Sequence[Behaviour], texts: Sequence[str], registers: int
+) -> list[int]:
+    """Takes next whichever can issue soonest. Results that are made early may hold that many registers."""
+    before = _dependencies(instructions, behaviours, texts)
+    after, waiting = defaultdict(list), [len(each) for each in before]
+    for n, earlier in enumerate(before):
+        for other in earlier:
+            after[other].append(n)
+    latencies = [_LOAD_LATENCY if how.awaited_as == "long_scoreboard" else how.latency for how in behaviours]
+    sizes = [
+        len(each.writes) * (how.kind is not Kind.FORWARD)
+        for each, how in zip(instructions, behaviours, strict=True)
+    ]
+    ready_at, unread = (
+        [0] * len(instructions),
+        [sum(before[n][m] for n in after[m]) for m in range(len(before))],
+    )
+    free, chosen, early, now = {n for n, count in enumerate(waiting) if not count}, list[int](), set[int](), 0
+    while free:
+        oldest = min(free)
+        early = {n for n in early if n > oldest and unread[n]}
+        is_full = sum(sizes[n] for n in early) >= registers
+        n = oldest if is_full else min((max(ready_at[n], now), n) for n in free if n < oldest + _FARTHEST)[1]
+        free.remove(n)
+        chosen.append(n)
+        early.add(n)
+        start = max(now, ready_at[n])
+        now = now if behaviours[n].kind is Kind.FORWARD else start + 1
+        for other, is_read in before[n].items():
+            unread[other] -= is_read
+        for later in after[n]:
+            ready_at[later] = max(ready_at[later], start + latencies[n] * before[later][n])
+            waiting[later] -= 1
+            if not waiting[later]:
+                free.add(later)
+    return chosen
+
+
+def _dependencies(
+    instructions: Sequence[Machine], behaviours: Sequence[Behaviour], texts: Sequence[str]
+) -> list[dict[int, bool]]:
+    """For each, those that must come first, and whether it reads their results."""
+    found: list[dict[int, bool]] = []
+    writer, readers = dict[str, int](), defaultdict[str, list[int]](list)
+    for n, (each, how) in enumerate(zip(instructions, behaviours, strict=True)):
+        # Addresses may be equal, so each space counts as one more register, but for read-only data.
+        space = (how.throttled_as,) if how.kind >= Kind.LOAD and ".nc." not in texts[each.operation] else ()
+        is_write = how.kind >= Kind.STORE or "volatile" in texts[each.operation]
+        reads, writes = each.reads + space, each.writes + space * is_write
+        earlier = dict.fromkeys([m for name in writes for m in readers.pop(name, ())], False)
+        earlier |= {writer[name]: False for name in (*writes, *space) if name in writer}
+        earlier |= {writer[name]: True for name in each.reads if name in writer}
+        found.append(earlier)
+        for name in reads:
+            readers[name].append(n)
+        writer |= dict.fromkeys(writes, n)
+    return found

@@ -1,0 +1,106 @@
+"""The sampled warps as streams of machine instructions."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from whystall.hardware.gpu import Gpu
+from whystall.profile.arrays import Ints
+from whystall.sim.memory.counting import HEADER, SECTORS, SOURCE
+from whystall.sim.stream import Operation
+from whystall.sim.timing.code import behaviour
+from whystall.sim.timing.lowering import Lowered
+from whystall.sim.timing.ordering import order
+from whystall.sim.timing.sample import Sampler
+
+# Short branches can make any number of paths. Past this many instructions the rest keep PTX's order.
+_MOST_ORDERED = 60_000
+# The registers that addresses, counters and sums take, which are not free for early results.
+_REGISTERS_IN_USE, _LEAST_FREE = 16, 8
+
+
+class Streams(NamedTuple):
+    """A row for each machine instruction, warp after warp."""
+
+    warp_starts: Ints
+    instruction: Ints
+    lanes: Ints
+    first_access: Ints
+    last_access: Ints
+    """A range of `accesses`."""
+    accesses: Ints
+    """Where in `records` each starts."""
+    records: Ints
+
+
+class Streamer:
+    def __init__(self, lowered: Lowered, operations: Sequence[Operation], gpu: Gpu, registers: int) -> None:
+        self.instructions = [each for group in lowered.instructions for each in group]
+        how = cache(lambda opcode: behaviour(opcode, gpu))
+        self.behaviours = [how(each.opcode) for each in self.instructions]
+        self._starts = np.cumsum([0, *map(len, lowered.instructions)])
+        self._texts, self._free = (
+            [each.text for each in operations],
+            max(registers - _REGISTERS_IN_USE, _LEAST_FREE),
+        )
+        self._is_fence = (
+            None if lowered.fences is None else np.isin(np.arange(len(operations)), list(lowered.fences))
+        )
+        self._stretches: dict[bytes, Ints] = {}
+        self._warps: dict[bytes, tuple[Ints, Ints]] = {}
+        self._ordered = 0
+
+    def streams(self, sampler: Sampler) -> Streams:
+        lowered = [self._lowered(warp.operation) for warp in sampler.warps]
+        instruction = np.concatenate([instructions for instructions, _ in lowered])
+        lanes, sources = (
+            np.concatenate([column[rows] for column, (_, rows) in zip(columns, lowered, strict=True)])
+            for columns in ([warp.lanes for warp in sampler.warps], [warp.source for warp in sampler.warps])
+        )
+        records = sampler.records[: sampler.used]
+        accesses = _record_starts(records)
+        accesses = accesses[np.argsort(records[accesses + SOURCE], kind="stable")]
+        has_accesses = np.array([each.has_accesses for each in self.instructions], bool)[instruction]
+        first, last = np.zeros((2, len(instruction)), np.int64)
+        first[has_accesses] = np.searchsorted(records[accesses + SOURCE], sources[has_accesses], "left")
+        last[has_accesses] = np.searchsorted(records[accesses + SOURCE], sources[has_accesses], "right")
+        starts = np.cumsum([0, *(len(rows) for _, rows in lowered)])
+        return Streams(starts, instruction, lanes, first, last, accesses, records)
+
+    def _lowered(self, operations: Ints) -> tuple[Ints, Ints]:
+        """A warp's machine instructions, and the row that each comes from."""
+        key = operations.tobytes()
+        if key not in self._warps:
+            counts = self._starts[operations + 1] - self._starts[operations]
+            rows, ends = np.repeat(np.arange(len(operations)), counts), np.cumsum(counts)
+            instructions = np.arange(len(rows)) + (self._starts[operations] - ends + counts)[rows]
+            positions = np.arange(len(rows))
+            if self._is_fence is not None:
+                fences = np.flatnonzero(self._is_fence[operations])
+                firsts, lasts = [0, *ends[fences].tolist()], [*(ends - counts)[fences].tolist(), len(rows)]
+                for first, last in zip(firsts, lasts, strict=True):
+                    if last - first > 2:
+                        positions[first:last] = first + self._ordered_stretch(instructions[first:last])
+            self._warps[key] = instructions[positions], rows[positions]
+        return self._warps[key]
+
+    def _ordered_stretch(self, stretch: Ints) -> Ints:
+        key = stretch.tobytes()
+        if key not in self._stretches:
+            if self._ordered > _MOST_ORDERED:
+                return np.arange(len(stretch))
+            self._ordered += len(stretch)
+            members = [self.instructions[n] for n in stretch], [self.behaviours[n] for n in stretch]
+            self._stretches[key] = np.array(order(*members, self._texts, self._free))
+        return self._stretches[key]
+
+
+@njit(cache=True)
+def _record_starts(records: Ints) -> Ints:
+    starts, count, at = np.empty(len(records) // HEADER, np.int64), 0, 0
+    while at < len(records):
+        starts[count], count, at = at, count + 1, at + HEADER + records[at + SECTORS]
+    return starts[:count]

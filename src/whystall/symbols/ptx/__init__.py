@@ -1,0 +1,29 @@
+"""PTX, NVIDIA's virtual instruction set, as text."""
+
+from whystall.symbols.ptx.module import parse_module
+from whystall.symbols.ptx.syntax import (
+    Address,
+    Function,
+    Group,
+    Instruction,
+    Module,
+    Negated,
+    Operand,
+    Real,
+    Variable,
+    flattened,
+)
+
+__all__ = [
+    "Address",
+    "Function",
+    "Group",
+    "Instruction",
+    "Module",
+    "Negated",
+    "Operand",
+    "Real",
+    "Variable",
+    "flattened",
+    "parse_module",
+]
