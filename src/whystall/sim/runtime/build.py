@@ -88,8 +88,8 @@ def _link(nvcc: str, objects: Sequence[Path], flags: Flags, scratch: Path) -> Pa
     # The wheels have no libcudart.so for `-cudart shared` to find.
     shipped = sorted(Path(nvcc).resolve().parent.parent.glob("lib/libcudart.so.[0-9][0-9]"))
     runtime = ["-cudart=none", f"-l:{shipped[-1].name}"] if shipped else ["-cudart=shared"]
-    # A shared library is named by its whole path, which lets the program find it.
     inputs = [each.absolute() for each in [*objects, *map(Path, flags.link_inputs)]]
+    runtime += [f"-Xlinker=-rpath={each.parent}" for each in inputs if each.suffix == ".so"]
     command: list[str | Path] = [nvcc, "--no-device-link", *inputs, *flags.passed, *runtime, "-o", program]
     outcome = run_tool(command, scratch)
     if missing := re.findall(rf"undefined (?:reference to .|symbol: )({FUNCTION})(?![\w(])", outcome.words):

@@ -7,7 +7,8 @@ from enum import IntEnum
 from itertools import count
 
 from whystall.profile import Caveat
-from whystall.sim.device import Device, Loaded
+from whystall.sim.device import Device
+from whystall.sim.ptx.linking import Loaded
 from whystall.sim.runtime.connection import Connection
 from whystall.sim.runtime.statuses import CallError, Status
 

@@ -3,8 +3,8 @@
 import sys
 from math import prod
 
-from whystall.sim.device import Loaded
 from whystall.sim.faults import DeviceError, LaunchError
+from whystall.sim.ptx.linking import Loaded
 from whystall.sim.runtime.calls.modules import module_at
 from whystall.sim.runtime.calls.streams import stream_at
 from whystall.sim.runtime.calls.table import Calls, Int

@@ -4,8 +4,8 @@ import re
 from pathlib import PurePath
 
 from whystall.profile import Caveat
-from whystall.sim.device import Loaded
 from whystall.sim.faults import DeviceError
+from whystall.sim.ptx.linking import Loaded
 from whystall.sim.runtime import fat_binary
 from whystall.sim.runtime.calls.table import Calls
 from whystall.sim.runtime.state import State

@@ -1,0 +1,159 @@
+// Calls each family of the runtime's functions, and prints the line of every answer that is wrong.
+#include <cstdio>
+#include <cstring>
+#include <thread>
+#include <vector>
+
+int wrong = 0;
+#define HOLDS(claim) ((claim) ? 0 : (wrong++, printf("wrong at line %d\n", __LINE__)))
+#define OK(call) HOLDS((call) == cudaSuccess)
+#define FAILS(call, status) HOLDS((call) == status && cudaGetLastError() == status)
+
+struct Odd {
+    char tag;
+    double scale;
+    short offsets[3];
+};
+__device__ int table[4] = {1, 2, 3, 4};
+__managed__ int counter = 7;
+
+__global__ void add(int *to, int amount) { atomicAdd(to, amount); }
+__global__ void unpack(char first, Odd odd, int *out) { *out = first + odd.tag * odd.scale + odd.offsets[2]; }
+__global__ void use_shared(int *out, int last) {
+    extern __shared__ volatile int words[];
+    words[last] = 5;
+    *out = words[last] + table[0];
+}
+
+void memory() {
+    char *rows, host[3][4], *pinned;
+    size_t pitch, before, after, total;
+    OK(cudaMemGetInfo(&before, &total));
+    OK(cudaMallocPitch(&rows, &pitch, 4, 3));
+    OK(cudaMemGetInfo(&after, &total));
+    HOLDS(before - after == 3 * pitch);
+    OK(cudaMemset(rows, 1, 3 * pitch));
+    OK(cudaMemset2D(rows + pitch, pitch, 9, 2, 2));
+    OK(cudaMemcpy2DAsync(host, 4, rows, pitch, 4, 3, cudaMemcpyDeviceToHost));
+    HOLDS(!memcmp(host, "\1\1\1\1\11\11\1\1\11\11\1\1", 12));
+    OK(cudaHostAlloc(&pinned, 8, cudaHostAllocMapped));
+    cudaPointerAttributes of;
+    HOLDS(!cudaPointerGetAttributes(&of, rows + 1) && of.type == cudaMemoryTypeDevice && !of.hostPointer);
+    HOLDS(!cudaPointerGetAttributes(&of, pinned) && of.type == cudaMemoryTypeHost && of.hostPointer == pinned);
+    HOLDS(!cudaPointerGetAttributes(&of, &counter) && of.type == cudaMemoryTypeManaged);
+    HOLDS(!cudaPointerGetAttributes(&of, host) && of.type == cudaMemoryTypeUnregistered);
+    FAILS(cudaMemcpy(host, rows, 4, cudaMemcpyHostToDevice), cudaErrorInvalidValue);
+    FAILS(cudaFree(pinned), cudaErrorInvalidValue);
+    OK(cudaFreeHost(pinned));
+    OK(cudaFree(rows));
+    FAILS(cudaFree(rows), cudaErrorInvalidValue);
+    FAILS(cudaMalloc(&rows, total + 1), cudaErrorMemoryAllocation);
+    OK(cudaFree(nullptr));
+}
+
+void symbols() {
+    int *address, values[4], ten = 10;
+    size_t size;
+    OK(cudaMemcpyToSymbol(table, &ten, 4, 8));
+    OK(cudaGetSymbolAddress((void **)&address, table));
+    add<<<1, 2>>>(address + 3, 3);
+    OK(cudaMemcpyFromSymbol(values, table, 16));
+    HOLDS(values[0] == 1 && values[2] == 10 && values[3] == 10);
+    HOLDS(!cudaGetSymbolSize(&size, table) && size == 16);
+    HOLDS(!cudaMemcpyFromSymbol(values, counter, 4) && values[0] == 7);
+    FAILS(cudaGetSymbolSize(&size, ten), cudaErrorInvalidSymbol);
+}
+
+void launches(int *out) {
+    unpack<<<1, 1>>>(1, {2, 10.0, {0, 0, 300}}, out);
+    HOLDS(!cudaDeviceSynchronize() && *out == 321);
+    int amount = 1;
+    void *arguments[] = {&out, &amount};
+    OK(cudaLaunchKernel((void *)add, dim3(2, 1, 2), dim3(1, 3), arguments));
+    cudaLaunchAttribute together = {cudaLaunchAttributeCooperative};
+    together.val.cooperative = 1;
+    cudaLaunchConfig_t configuration = {2, 5, 0, 0, &together, 1};
+    OK(cudaLaunchKernelEx(&configuration, add, out, 100));
+    HOLDS(!cudaDeviceSynchronize() && *out == 321 + 12 + 1000);
+    use_shared<<<1, 1, 60000>>>(out, 14999);
+    FAILS(cudaPeekAtLastError(), cudaErrorInvalidValue);
+    OK(cudaFuncSetAttribute(use_shared, cudaFuncAttributeMaxDynamicSharedMemorySize, 60000));
+    use_shared<<<1, 1, 60000>>>(out, 14999);
+    HOLDS(!cudaDeviceSynchronize() && *out == 6);
+    cudaFuncAttributes of;
+    HOLDS(!cudaFuncGetAttributes(&of, use_shared) && of.maxDynamicSharedSizeBytes == 60000 && of.ptxVersion == 75);
+}
+
+void streams(int *out) {
+    cudaStream_t stream;
+    cudaEvent_t events[3];
+    float first, both;
+    OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    for (cudaEvent_t &event : events) OK(cudaEventCreate(&event));
+    FAILS(cudaEventElapsedTime(&first, events[0], events[1]), cudaErrorInvalidResourceHandle);
+    OK(cudaMemsetAsync(out, 0, 4, stream));
+    for (cudaEvent_t event : events) {
+        add<<<1, 1, 0, stream>>>(out, 1);
+        OK(cudaEventRecord(event, stream));
+        OK(cudaLaunchHostFunc(stream, [](void *value) { *(int *)value *= 10; }, out));
+    }
+    HOLDS(!cudaStreamSynchronize(stream) && *out == 1110);
+    OK(cudaEventElapsedTime(&first, events[0], events[1]));
+    OK(cudaEventElapsedTime(&both, events[0], events[2]));
+    HOLDS(0 < first && first < both);
+    OK(cudaStreamDestroy(stream));
+}
+
+void threads(int *out) {
+    *out = 0;
+    std::vector<std::thread> workers;
+    for (int amount = 1; amount <= 4; amount++)
+        workers.emplace_back([=] {
+            for (int i = 0; i < 5; i++) add<<<1, amount>>>(out, amount);
+            cudaSetDevice(1);
+        });
+    for (std::thread &worker : workers) worker.join();
+    HOLDS(!cudaDeviceSynchronize() && *out == 5 * (1 + 4 + 9 + 16));
+    OK(cudaGetLastError());
+}
+
+void device() {
+    cudaDeviceProp is;
+    OK(cudaGetDeviceProperties(&is, 0));
+    auto attribute = [](cudaDeviceAttr which) {
+        int value;
+        return cudaDeviceGetAttribute(&value, which, 0) ? -1 : value;
+    };
+#define AGREE(field, name, value) HOLDS(is.field == value && attribute(cudaDevAttr##name) == value)
+    HOLDS(strstr(is.name, "A100"));
+    AGREE(major, ComputeCapabilityMajor, 8);
+    AGREE(warpSize, WarpSize, 32);
+    AGREE(maxGridSize[2], MaxGridDimZ, 65535);
+    AGREE(multiProcessorCount, MultiProcessorCount, 108);
+    AGREE(l2CacheSize, L2CacheSize, 40 << 20);
+    AGREE(maxThreadsPerMultiProcessor, MaxThreadsPerMultiProcessor, 2048);
+    AGREE(sharedMemPerMultiprocessor, MaxSharedMemoryPerMultiprocessor, 164 << 10);
+    AGREE(cooperativeLaunch, CooperativeLaunch, 1);
+    AGREE(sharedMemPerBlockOptin, MaxSharedMemoryPerBlockOptin, 163 << 10);
+    AGREE(maxBlocksPerMultiProcessor, MaxBlocksPerMultiprocessor, 32);
+    AGREE(reservedSharedMemPerBlock, ReservedSharedMemoryPerBlock, 1024);
+    AGREE(memoryPoolsSupported, MemoryPoolsSupported, 1);
+    int blocks, threads;
+    HOLDS(!cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, add, 256, 0) && blocks == 8);
+    HOLDS(!cudaOccupancyMaxPotentialBlockSize(&blocks, &threads, add) && blocks * threads == 108 * 2048);
+    HOLDS(!strcmp(cudaGetErrorName(cudaErrorInvalidDevice), "cudaErrorInvalidDevice"));
+    HOLDS(!strcmp(cudaGetErrorString(cudaErrorMemoryAllocation), "out of memory"));
+}
+
+int main() {
+    int *out;
+    OK(cudaMallocManaged(&out, 4));
+    memory();
+    symbols();
+    launches(out);
+    streams(out);
+    threads(out);
+    device();
+    OK(cudaDeviceReset());
+    puts(wrong ? "RESULT wrong" : "RESULT ok");
+}

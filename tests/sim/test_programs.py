@@ -1,0 +1,233 @@
+"""Whole CUDA programs under `whystall sim`: the examples, building, the runtime, and faults."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from select import select
+
+import pytest
+
+from whystall.symbols.toolkit import find_program
+
+NVCC = find_program("nvcc")
+pytestmark = pytest.mark.skipif(not (NVCC and shutil.which("g++")), reason="needs nvcc and g++")
+
+EXAMPLES = Path(__file__).parents[2] / "examples/kernels"
+WHYSTALL = [sys.executable, "-m", "whystall", "sim"]
+# The body of main starts on line 5.
+PROGRAM = """#include <cstdio>
+#include <unistd.h>
+__global__ void store(int *p, int value) {{ p[threadIdx.x] = value; }} {top}
+int main(int count, char **words) {{ int *p; cudaMallocManaged(&p, 128); store<<<1, 32>>>(p, 42);
+{body}
+}}
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+        yield folder / "whystall/builds"
+
+
+@pytest.fixture
+def program(save):
+    return lambda body="", top="": save(PROGRAM.format(body=body, top=top), "app.cu")
+
+
+@pytest.fixture
+def printed(command, capfd):
+    """What the program itself wrote."""
+
+    def run(*arguments):
+        command("sim", *arguments)
+        return capfd.readouterr().err
+
+    return run
+
+
+@pytest.fixture
+def refused(command):
+    return lambda *arguments: command("sim", *arguments, exit_code=1)
+
+
+@pytest.fixture
+def warnings(as_json):
+    return lambda *arguments: {
+        each["code"]: each["message"] for each in as_json("sim", *arguments)["warnings"]
+    }
+
+
+def built(source, *flags, is_shared=True):
+    shipped = list(Path(NVCC).resolve().parents[1].glob("lib/libcudart.so.??"))
+    runtime = ["-cudart=shared"]
+    if shipped:
+        old_rpath = f"-Xlinker=--disable-new-dtags,-rpath,{shipped[0].parent}"
+        source.with_name("libcudart.so").symlink_to(shipped[0])
+        runtime += [f"-L{source.parent}", old_rpath]
+    output = source.with_suffix(".o" if "-c" in flags else "")
+    subprocess.run([NVCC, source, *flags, *runtime * is_shared, "-o", output], check=True)
+    return output
+
+
+@pytest.mark.parametrize("source", sorted(EXAMPLES.glob("*.cu")), ids=lambda path: path.stem)
+def test_an_example_computes_what_the_host_does(printed, source):
+    assert "RESULT ok" in printed(source)
+
+
+@pytest.mark.parametrize("streams", ["legacy", "per-thread"])
+def test_the_runtimes_calls(printed, streams):
+    source = Path(__file__).with_name("programs") / "runtime_calls.cu"
+    assert printed(source, "--gpu", "a100", f"--nvcc=--default-stream {streams}") == "RESULT ok\n"
+
+
+def test_host_and_device_print_in_order_on_standard_error():
+    done = subprocess.run([*WHYSTALL, EXAMPLES / "printf_managed.cu"], capture_output=True, text=True)
+    assert "before\nnode 100 weighs 2.50\nnode 101 weighs 1.25\nnode 102 weighs 0.00\nafter\n" in done.stderr
+    assert "RESULT" not in done.stdout
+
+
+def test_arguments_and_input_reach_the_program(program):
+    source = program('printf("[%s] [%c] [%s]", words[count - 1], getchar(), getenv("LD_PRELOAD"));')
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    done = subprocess.run(
+        [*WHYSTALL, source, "--", "-n", "a b"], input=b"x", capture_output=True, env=environment
+    )
+    assert b"[a b] [x] [(null)]" in done.stderr
+
+
+def test_sources_and_objects_are_linked_together(program, save, printed):
+    top = 'int one(), two(); extern "C" int four();'
+    source = program('printf("%d", one() + two() + four());', top)
+    two = built(save("int two() { return 2; }", "two.cu"), "-c")
+    others = save("int one() { return ONE; }", "one.cpp"), two, save("int four() { return 4; }", "four.c")
+    assert printed(source, *others, "-D", "ONE=1") == "7"
+
+
+def test_a_build_is_kept_until_a_header_or_a_flag_changes(program, printed, tmp_path, cache_folder):
+    def entries():
+        return {path: path.stat().st_ino for path in cache_folder.iterdir()}
+
+    source, headers = program('printf("%d", VALUE);', '\n#include "value.h"'), tmp_path / "my headers"
+    headers.mkdir()
+    (headers / "value.h").write_text("#define VALUE 1 + MORE")
+    assert printed(source, "-I", headers, "-D", "MORE=10") == "11"
+    before = entries()
+    assert printed(source, "-I", headers, "-D", "MORE=10") == "11"
+    assert entries() == before
+    (headers / "value.h").write_text("#define VALUE 2 + MORE")
+    assert printed(source, "-I", headers, "-D", "MORE=10") == "12"
+    source.with_name("value.h").write_text("#define VALUE 3 + MORE")
+    assert printed(source, "-I", headers, "-D", "MORE=10") == "13"
+    assert printed(source, "-I", headers, "-D", "MORE=20") == "23"
+
+
+ARCHITECTURE = """
+__global__ void ask(int *p) {
+#if __CUDA_ARCH__ >= 800
+*p = __CUDA_ARCH__;
+#endif
+}"""
+SHOW = 'ask<<<1, 1>>>(p); cudaDeviceSynchronize(); printf("%d", *p);'
+
+
+def test_a_branch_for_the_modelled_gpu_is_pointed_out(program, warnings, printed, capfd):
+    source = program(SHOW, ARCHITECTURE)
+    assert "app.cu:5" in warnings(source, "--gpu", "a100")["other-build"]
+    assert "other-build" not in warnings(source, "--gpu", "t4")
+    assert capfd.readouterr().err == "4242"
+    assert printed(source, "--gpu", "a100", "--nvcc=-arch sm_80") == "800"
+
+
+def test_a_source_gets_the_oldest_architecture_that_it_compiles_for(program, printed):
+    needs_more = "\n__global__ void least(int *p) { *p = __reduce_min_sync(~0u, *p); }"
+    assert printed(program(SHOW, ARCHITECTURE + needs_more), "--gpu", "h100") == "800"
+
+
+def test_relocatable_code_calls_across_files(program, save, printed):
+    source = program(SHOW, "__device__ int twice(int); __global__ void ask(int *p) { *p = twice(*p); }")
+    other = save("__device__ int twice(int x) { return 2 * x; }", "twice.cu")
+    assert printed(source, other, "--nvcc=-rdc=true") == "84"
+
+
+@pytest.mark.parametrize("packing", ["--no-compress", "--compress-mode=speed", "--compress-mode=size"])
+def test_a_built_program_runs_whatever_its_rpath(program, printed, packing):
+    source = program('cudaDeviceSynchronize(); printf("%d", p[31]);')
+    assert printed(built(source, "-lineinfo", packing)) == "42"
+
+
+def test_kernels_in_a_shared_library_run(program, save, printed):
+    launcher = "__global__ void set(int *p) { *p = 7; } void run(int *p) { set<<<1, 1>>>(p); }"
+    library = built(save(launcher, "seven.cu"), "-lineinfo", "-shared", "-Xcompiler=-fPIC")
+    source = program('run(p); cudaDeviceSynchronize(); printf("%d", *p);', "void run(int *);")
+    assert printed(source, library.rename(library.with_suffix(".so"))) == "7"
+
+
+def test_programs_that_were_built_wrongly_name_the_flag(program, refused, warnings):
+    assert "-cudart shared" in refused(built(program(), is_shared=False))
+    assert "-arch=compute_75" in refused(built(program(), "-gencode=arch=compute_80,code=sm_80"))
+    assert "-rdc" in refused(built(program(), "-rdc=true"))
+    assert "no-lines" in warnings(built(program()))
+
+
+def test_a_compile_error_is_in_the_compilers_words(program, refused):
+    assert 'app.cu(5): error: identifier "nonsense" is undefined' in refused(program("nonsense();"))
+
+
+@pytest.mark.parametrize(
+    ("top", "body", "wanted"),
+    [
+        ("", "store<<<1, 33>>>(p, 0);", ["app.cu:3"]),
+        (
+            "",
+            "char host[200]; cudaMemcpy(host, p, 200, cudaMemcpyDefault);",
+            ["app.cu:5: cudaMemcpy", "bounds"],
+        ),
+        (
+            "__device__ int x;",
+            "cudaMemcpyToSymbol(x, p, 8);",
+            ["app.cu:5: cudaMemcpyToSymbol", "bounds of x"],
+        ),
+        (
+            "",
+            "cudaGraph_t graph; cudaGraphCreate(&graph, 0);",
+            ["app.cu:5: cudaGraphCreate is not simulated"],
+        ),
+        ('extern "C" int cuInit(int);', "cuInit(0);", ["app.cu:5: cuInit", "driver"]),
+        ('extern "C" int cublasCreate_v2(int *);', "cublasCreate_v2(p);", ["app.cu:5: cublasCreate"]),
+        ("", "*(volatile int *)nullptr = 1;", ["app.cu:5: app crashed: segmentation fault"]),
+        ("", "cudaMemcpy((void *)8, p, 4, cudaMemcpyDeviceToHost);", ["app.cu:5: app crashed"]),
+        ("", "cudaGetDeviceCount((int *)8);", ["app.cu:5: app crashed"]),
+        ("", "abort();", ["app.cu:5: app crashed: aborted"]),
+    ],
+)
+def test_a_fault_names_its_line(program, refused, top, body, wanted):
+    message = refused(program(body, top), "--nvcc=-lcuda -lcublas")
+    assert [part for part in wanted if part in message] == wanted, message
+
+
+def test_a_launch_that_the_gpu_would_refuse_is_an_error_for_the_program(program, warnings, capfd):
+    found = warnings(program('store<<<1, 2048>>>(p, 0); printf("%s", cudaGetErrorName(cudaGetLastError()));'))
+    assert capfd.readouterr().err == "cudaErrorInvalidConfiguration"
+    assert found["failed-call"].startswith("app.cu:5: a launch failed with cudaErrorInvalidConfiguration")
+
+
+def test_an_exit_status_fails_the_run(program, refused):
+    assert "app ended with exit status 3" in refused(program("return 3;"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_the_program_does_not_outlive_us(program, number, tmp_path):
+    source = program('puts("waiting"); pause();')
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([*WHYSTALL, source], stderr=subprocess.PIPE, env=environment, bufsize=0) as process:
+        assert b"waiting\n" in iter(process.stderr.readline, b"")
+        process.send_signal(number)
+        # The pipe ends only once every process that holds it has.
+        while (is_ready := select([process.stderr], [], [], 60)[0]) and process.stderr.read(4096):
+            pass
+        assert is_ready
