@@ -81,6 +81,10 @@ class Gpu(Table):
     dram_gb_per_second: Annotated[float, Meta(ge=1, le=200_000)]
     lanes: Lanes
     latencies: Latencies
+    l2_copies: Annotated[float, Meta(ge=1, le=16)] = 1
+    """Of a line, on average, where L2 has halves that each keep what their SMs use."""
+    launch_microseconds: Annotated[float, Meta(ge=0, le=1000)] = 2
+    """What Nsight Compute measures for a kernel that does nothing."""
 
     def __post_init__(self) -> None:
         if self.shared_bytes_per_block + self.shared_bytes_reserved > self.shared_bytes_per_sm:

@@ -9,7 +9,6 @@ from whystall.hardware import Table, decode
 class Timing(Table):
     """timing.toml says what each means."""
 
-    launch_microseconds: float
     block_start: int
     taken_branch: int
     barrier: int
@@ -22,7 +21,8 @@ class Timing(Table):
     shared_atomic_pass: float
     link_read: float
     link_write: float
-    link_backlog: int
+    read_backlog: int
+    write_backlog: int
     dram_backlog: int
     l2_reached: float
     dram_reached: float

@@ -23,9 +23,9 @@ from whystall.sim.timing.lowering import Source
 from whystall.symbols.names import demangle, short_name
 from whystall.symbols.ptx import parse_module
 
-# Arrays of this length stay in a CPU's cache, and are long enough to hide Python's time for each.
-BATCH_THREADS = 16_384
-_MOST_BATCH_BYTES = 1 << 28
+# Shorter arrays would not hide Python's time for each.
+_LEAST_BATCH_THREADS = 8192
+_MOST_LOCAL_BYTES = 1 << 30
 _MOST_BLOCK, _MOST_GRID, _MOST_THREADS = (1024, 1024, 64), (2**31 - 1, 65_535, 65_535), 1024
 # What ptxas uses beyond the values that PTX has live, roughly.
 _SPARE_REGISTERS, _MOST_REGISTERS = 8, 255
@@ -80,9 +80,7 @@ class Device:
         shared = Grid(
             launch, self.heap, observer, parameters, constants, _print, simulation.options.most_steps
         )
-        bytes_a_block = launch.block_warps * WARP * resources.local_bytes + launch.shared_bytes + 1
-        step = max(min(BATCH_THREADS // (launch.block_warps * WARP), _MOST_BATCH_BYTES // bytes_a_block), 1)
-        for first in range(0, count, step := count if is_cooperative else step):
+        for first in range(0, count, step := self._batch_blocks(launch, resources)):
             simulation.report_progress(launch, first, count)
             chosen = (
                 blocks[first : first + step] if len(blocks) else np.arange(first, min(first + step, count))
@@ -96,6 +94,15 @@ class Device:
         }
         source = Source(program.skips, resources.spill_loads, resources.spill_stores)
         return simulation.finish(observer, launch, program.operations, source, facts)
+
+    def _batch_blocks(self, launch: Launch, resources: Resources) -> int:
+        """A wave, so that the blocks which share L2 and can wait for each other are those of the hardware."""
+        wave, threads = (
+            min(self._simulation.resident_blocks(launch).values()) * self.gpu.sm_count,
+            launch.block_warps * WARP,
+        )
+        most = _MOST_LOCAL_BYTES // max(threads * resources.local_bytes, 1)
+        return max(min(max(wave, _LEAST_BATCH_THREADS // threads), most), 1)
 
     def _kernel(self, loaded: Loaded, kernel: str) -> tuple[Program, Resources]:
         if (loaded, kernel) not in self._kernels:

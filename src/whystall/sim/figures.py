@@ -72,7 +72,9 @@ def count(
         counts[f"{access.name.lower()}_sectors"] = of(counting.COST, [Space.GLOBAL], [access])
     cached = [Space.GLOBAL, Space.LOCAL]
     dirty = l2.dirty_sectors(observer.cache, len(operations)).astype(float)
-    flushed = dirty * max(1 - timing().dirty_part * gpu.l2_bytes / l2.SECTOR_BYTES / max(dirty.sum(), 1), 0)
+    flushed = dirty * max(
+        1 - timing().dirty_part * gpu.l2_bytes / gpu.l2_copies / l2.SECTOR_BYTES / max(dirty.sum(), 1), 0
+    )
     reads = of(counting.FETCHED, cached) + of(counting.FILLED, cached)
     traffic = {"dram_read_bytes": reads, "dram_bytes": reads + of(counting.WRITTEN_BACK, cached) + flushed}
     figures = Figures(launch, operations, {name: np.round(values * scale) for name, values in counts.items()})

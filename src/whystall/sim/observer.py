@@ -15,7 +15,7 @@ _LOCAL_START, _LOCAL_BYTES = 1 << 52, 1 << 19
 class Observer:
     def __init__(self, gpu: Gpu, launch: Launch, operations: int, sampler: Sampler) -> None:
         self._launch, self.sampler = launch, sampler
-        self.cache, self._now = l2.empty_cache(gpu.l2_bytes), 1
+        self.cache, self._now = l2.empty_cache(int(gpu.l2_bytes / gpu.l2_copies)), 1
         self.warps, self.reached, self.active, self.divergent = ([0] * operations for _ in range(4))
         """By operation, as are the columns of the tables."""
         self.tables: dict[tuple[Space, Access], Ints] = {}

@@ -56,7 +56,7 @@ def count_global(
         if not bits[warp]:
             continue
         operation = operations[warp if len(operations) > 1 else 0]
-        lanes, found = _coalesce(np.int64(bits[warp]), offsets, warp * WARP, size, scratch)
+        lanes, found = _coalesce(int(bits[warp]), offsets, warp * WARP, size, scratch)
         ideal = min(found, (lanes * size + 31) // 32)
         counts[REQUESTS, operation] += 1
         counts[COST, operation] += found
@@ -117,7 +117,7 @@ def count_shared(asked: Requests, counts: Ints, records: Ints, used: int, scratc
     for warp in range(len(bits)):
         if not bits[warp]:
             continue
-        start, group, active = warp * WARP, 128 >> shift, np.int64(bits[warp])
+        start, group, active = warp * WARP, 128 >> shift, int(bits[warp])
         if group < WARP and _is_paired(active, offsets, start):
             group *= 2
         wavefronts, ideal, turns = 0, 0, 0
@@ -155,7 +155,7 @@ def _conflicts(bits: int, offsets: Ints, start: int, shift: int, scratch: Ints) 
 
 @compiled
 def _is_paired(bits: int, offsets: Ints, start: int) -> bool:
-    """Whether each lane asks for what its neighbour does, or each the next but one. Twice as many fit then."""
+    """Whether each lane asks for what its neighbour does, or each the next but one. More fit then."""
     for distance in range(1, 3):
         is_paired = True
         for lane in range(WARP):

@@ -12,6 +12,8 @@ from whystall.sim.stream import Operation, Space
 from whystall.sim.timing.code import COPIES, STORES, Machine
 from whystall.sim.timing.merging import merge_shared_loads
 
+# The stack pointer, the descriptor of global memory, and a constant for addresses
+_PROLOGUE = ("MOV", "ULDC", "MOV")
 _GROUPS = [f"%group{n}" for n in range(8)]
 # ptxas turns a branch over so few instructions into predicates.
 _LONGEST_PREDICATED = 10
@@ -51,14 +53,8 @@ def of_ptx(
     """`spaces` are those that generic addresses turned out to be in."""
     texts = [re.sub(r"^@\S+ ", "", each.text) for each in operations]
     for n, space in spaces.items():
-        texts[n] = (
-            texts[n].replace(
-                ".", f".{space.name.lower()}.", texts[n].startswith(("ld.", "st.", "atom", "red."))
-            )
-            if space is not Space.GLOBAL
-            else texts[n]
-        )
-        texts[n] = texts[n].replace(" ", ".shared ", texts[n].startswith("wmma") and space is Space.SHARED)
+        if space is not Space.GLOBAL and f".{space.name.lower()}" not in texts[n].partition(" ")[0]:
+            texts[n] = texts[n].replace(" ", f".{space.name.lower()} ", 1)
     recipes = {n: recipe(texts[n]) for n in ran}
     _fuse(recipes, operations, texts)
     fences = set()
@@ -74,6 +70,7 @@ def of_ptx(
     ]
     merge_shared_loads(instructions, operations, texts, fences)
     _add_spills(instructions, source)
+    instructions[0][:0] = [Machine(opcode, 0) for opcode in _PROLOGUE]
     return Lowered(instructions, fences)
 
 

@@ -14,7 +14,7 @@ from whystall.sim.compiled import compiled
 from whystall.sim.memory.counting import HEADER, PASSES, SECTORS
 from whystall.sim.timing.code import Kind
 
-L1, LINK, DRAM, L1_BUSY, SHARED_BUSY, L2_WORK, HITS, LOOKUPS, L2_READS, L2_MISSES = range(10)
+L1, READS, WRITES, DRAM, L1_BUSY, SHARED_BUSY, L2_WORK, HITS, LOOKUPS, L2_READS = range(10)
 """In `state`: when the stages are next free, and then sums."""
 _WAYS = 8
 _LOAD, _STORE, _ATOMIC = int(Kind.LOAD), int(Kind.STORE), int(Kind.ATOMIC)
@@ -35,7 +35,8 @@ class Rates(NamedTuple):
     """For a sector that missed L2."""
     dram_write: float
     """For a sector that is stored."""
-    link_backlog: float
+    read_backlog: float
+    write_backlog: float
     dram_backlog: float
     l2_latency: float
     dram_latency: float
@@ -55,7 +56,7 @@ class Memory(NamedTuple):
         # An odd number of sets keeps strides of a power of two from meeting in one.
         shape = (max(l1_bytes // (128 * _WAYS), 1) | 1, _WAYS)
         return Memory(
-            rates, np.zeros(L2_MISSES + 1), np.full(shape, -1), np.zeros(shape), np.full((*shape, 4), np.inf)
+            rates, np.zeros(L2_READS + 1), np.full(shape, -1), np.zeros(shape), np.full((*shape, 4), np.inf)
         )
 
 
@@ -73,17 +74,14 @@ def serve(memory: Memory, records: Ints, at: int, kind: int, least: float, laten
     for n in range(sectors):
         sector, flag = records[at + HEADER + n] >> 1, records[at + HEADER + n] & 1
         if kind == _STORE:
-            done = _send(memory, passed, rates.partial_write if flag else rates.write, rates.dram_write)
+            done = _write(memory, passed, rates.partial_write if flag else rates.write)
         elif kind == _LOAD:
             done = max(done, _through_l1(memory, sector, flag, passed))
         else:
-            turns = (
-                max(rates.atomic_turn * passes / sectors, rates.partial_write)
-                if kind == _ATOMIC
-                else rates.read
-            )
-            done = max(done, _fetch(memory, flag, passed, turns))
-    state[L1] = max(passed, state[LINK] - rates.link_backlog)
+            turns = max(rates.atomic_turn * passes / sectors, rates.partial_write)
+            sent = _write(memory, passed, turns) if kind == _ATOMIC else passed
+            done = max(done, _fetch(memory, sector, flag, passed), sent + rates.l2_latency)
+    state[L1] = max(passed, state[READS] - rates.read_backlog, state[WRITES] - rates.write_backlog)
     return done
 
 
@@ -103,26 +101,32 @@ def _through_l1(memory: Memory, sector: int, is_missed: int, now: float) -> floa
     memory.used[row, way] = now
     memory.state[LOOKUPS] += 1
     if memory.arrival[row, way, sector & 3] == np.inf:
-        memory.arrival[row, way, sector & 3] = _fetch(memory, is_missed, now, memory.rates.read)
+        memory.arrival[row, way, sector & 3] = _fetch(memory, sector, is_missed, now)
     else:
         memory.state[HITS] += 1
     return float(memory.arrival[row, way, sector & 3])
 
 
 @compiled
-def _fetch(memory: Memory, is_missed: int, now: float, cycles: float) -> float:
+def _fetch(memory: Memory, sector: int, is_missed: int, now: float) -> float:
+    """Reads pass the writes that wait, and hold them up."""
     rates, state = memory.rates, memory.state
+    state[READS] = max(state[READS], now, state[DRAM] - rates.dram_backlog) + rates.read
+    state[WRITES] = max(state[WRITES], now) + rates.read
+    state[L2_WORK] += rates.read
     state[L2_READS] += 1
-    state[L2_MISSES] += is_missed
-    sent = _send(memory, now, cycles, rates.dram_read * is_missed)
-    return float(state[DRAM] + rates.dram_latency if is_missed else sent + rates.l2_latency)
+    if not is_missed:
+        return float(state[READS] + rates.l2_latency)
+    state[DRAM] = max(state[DRAM], state[READS]) + rates.dram_read
+    # DRAM's channels and banks have queues of their own, so some lines wait far longer than others.
+    luck = 0.25 + 1.5 * ((sector >> 2) * 0x9E3779B1 >> 16 & 0xFFFF) / 0x10000
+    return float(state[READS] + luck * (state[DRAM] - state[READS]) + rates.dram_latency)
 
 
 @compiled
-def _send(memory: Memory, now: float, link_cycles: float, dram_cycles: float) -> float:
-    state = memory.state
-    state[LINK] = max(state[LINK], now, state[DRAM] - memory.rates.dram_backlog) + link_cycles
-    state[L2_WORK] += link_cycles
-    if dram_cycles:
-        state[DRAM] = max(state[DRAM], state[LINK]) + dram_cycles
-    return float(state[LINK])
+def _write(memory: Memory, now: float, cycles: float) -> float:
+    rates, state = memory.rates, memory.state
+    state[WRITES] = max(state[WRITES], now, state[DRAM] - rates.dram_backlog) + cycles
+    state[DRAM] = max(state[DRAM], now) + rates.dram_write
+    state[L2_WORK] += cycles
+    return float(state[WRITES])

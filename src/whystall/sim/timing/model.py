@@ -73,7 +73,7 @@ def time_launch(
     on_busiest_sm = scale * -(-launch.blocks // gpu.sm_count) / launch.blocks
     running = _extended(listeners.cycles, log.started[:: launch.block_warps], resident, on_busiest_sm)
     least = (totals.dram_reads + totals.dram_writes) * dram_cycles(gpu) / constants.dram_reached
-    start = constants.launch_microseconds * gpu.clock_mhz
+    start = gpu.launch_microseconds * gpu.clock_mhz
     return Timed(
         start + max(running, least),
         start,
@@ -131,18 +131,19 @@ def _rates(
     constants, wavefront = timing(), 128 / gpu.l1_bytes_per_cycle
     l2 = sms * SECTOR_BYTES / (gpu.l2_bytes_per_cycle * constants.l2_reached)
     dram = sms * dram_cycles(gpu) / constants.dram_reached
-    read = max(constants.link_read, l2)
+    read, write = max(constants.link_read, l2), max(constants.link_write, l2)
     return Rates(
         wavefront=wavefront,
         line_pass=constants.line_pass * wavefront,
         shared_atomic_pass=constants.shared_atomic_pass * wavefront,
         read=read,
-        write=max(constants.link_write, l2),
+        write=write,
         partial_write=max(constants.link_write, l2 * constants.partial_write),
         atomic_turn=constants.atomic_turn * max(sms * contention, 1),
         dram_read=dram * totals.dram_reads / (scale * max(misses, 1)),
         dram_write=dram * totals.dram_writes / (scale * max(stores, 1)),
-        link_backlog=constants.link_backlog * read,
+        read_backlog=constants.read_backlog * read,
+        write_backlog=constants.write_backlog * write,
         dram_backlog=constants.dram_backlog * dram,
         l2_latency=float(gpu.latencies.l2),
         dram_latency=float(gpu.latencies.dram),

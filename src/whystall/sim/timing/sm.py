@@ -6,7 +6,7 @@ An instruction's life, and the column of `Log` that marks the end of each stage:
     issued ──▶ barrier      ──▶  arrive    ──▶  queue    ──▶  choice       ──▶  latency
                unblocked         ready          throttled     issued            done
 
-Each scheduler issues at most one in a cycle, from the warp that started first.
+Each scheduler issues at most one in a cycle, from the warp that has been ready longest.
 """
 
 from typing import NamedTuple
@@ -121,7 +121,7 @@ def _choose(
             elif chosen < 0:
                 chosen = slot
                 continue
-            elif slots[WARP, slot] < slots[WARP, chosen]:
+            elif log.ready[slots[ROW, slot]] < log.ready[slots[ROW, chosen]]:
                 chosen = slot
         soonest = min(soonest, slots[WAKES, slot])
     return chosen, soonest
