@@ -174,6 +174,16 @@ def test_programs_that_were_built_wrongly_name_the_flag(program, refused, warnin
     assert "no-lines" in warnings(built(program()))
 
 
+def test_what_the_compilers_wheels_lack_is_made_up_for(program, printed):
+    body = 'cudaProfilerStart(); cudaThreadSynchronize(); printf("%d\\n", *p);'
+    assert "42\n" in printed(program(body, "\n#include <cuda_profiler_api.h>"))
+
+
+@pytest.mark.parametrize("flags", ["-O3", "-G"])
+def test_the_languages_corners(printed, flags):
+    assert printed(Path(__file__).with_name("programs") / "corners.cu", f"--nvcc={flags}") == "PASSED\n"
+
+
 def test_a_compile_error_is_in_the_compilers_words(program, refused):
     assert 'app.cu(5): error: identifier "nonsense" is undefined' in refused(program("nonsense();"))
 
@@ -231,3 +241,4 @@ def test_the_program_does_not_outlive_us(program, number, tmp_path):
         while (is_ready := select([process.stderr], [], [], 60)[0]) and process.stderr.read(4096):
             pass
         assert is_ready
+    assert number == signal.SIGKILL or not list(tmp_path.glob("whystall-*"))

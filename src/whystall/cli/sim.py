@@ -2,6 +2,12 @@
 
 import re
 import shlex
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +17,9 @@ from whystall.cli import options
 from whystall.cli.reporting import Reporting
 from whystall.cli.workers import progress_bar
 from whystall.errors import WhystallError
+
+SECONDS_BETWEEN_LINES = 15.0
+_TERMINATED = 128 + signal.SIGTERM
 
 
 class _WithArguments(click.Command):
@@ -29,6 +38,48 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
     if text is not None and not re.fullmatch(r"[0-9]{1,10}([,x][0-9]{1,10}){0,2}", text.replace(" ", "")):
         raise click.BadParameter("write it as 256, 16,16 or 8,8,4")
     return tuple(map(int, re.findall("[0-9]+", text))) if text else None
+
+
+@contextmanager
+def _cleaning_up_if_terminated() -> Iterator[threading.Event]:
+    """As an exception, the signal lets temporary folders be removed. Numba's callbacks may swallow that."""
+    terminated = threading.Event()
+
+    def end(*_: object) -> None:
+        terminated.set()
+        sys.exit(_TERMINATED)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield terminated
+        return
+    before = signal.signal(signal.SIGTERM, end)
+    try:
+        yield terminated
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on a terminal, and a line now and then in a log. Blocks end together, so it has the time."""
+    started = written = time.monotonic()
+
+    def show(kernel: str, done: int, blocks: int) -> None:
+        nonlocal written
+        if terminated.is_set():
+            sys.exit(_TERMINATED)
+        now = time.monotonic()
+        what = f"{now - started:.0f} s, in {kernel}"
+        if bar:
+            bar(what, done, blocks)
+        elif now - written >= SECONDS_BETWEEN_LINES:
+            from whystall.reports.text.words import printable_lines
+
+            written = now
+            click.echo(printable_lines(f"whystall: {what}: {done:,} of {blocks:,} blocks done"), err=True)
+
+    with _cleaning_up_if_terminated() as terminated, progress_bar() as bar:
+        yield show
 
 
 _gpu = click.option(
@@ -91,7 +142,7 @@ def sim(
     except ValueError as error:
         raise click.BadParameter(str(error).lower(), param_hint="--nvcc") from None
     flags += [f"-I{each}" for each in includes] + [f"-D{each}" for each in defines]
-    with progress_bar() as progress:
+    with _progress() as progress:
         profile = api.simulate(*files, nvcc_flags=flags, progress=progress, **given)
     if given["grid"]:
         reporting.kernel = None

@@ -27,13 +27,9 @@ def parse_argument(text: str) -> object:
 
 
 def _number(text: str) -> int | float | None:
-    return (
-        None
-        if text == "null"
-        else int(text, 0)
-        if re.fullmatch(r"[-+]?([0-9]+|0x\w+)", text)
-        else float(text)
-    )
+    if re.fullmatch(r"[-+]?([0-9]+|0x\w+)", text):
+        return int(text, 16 if "x" in text else 10)
+    return None if text == "null" else float(text)
 
 
 def _array(type: str, length: str, fill: str | None) -> np.ndarray:  # noqa: A002

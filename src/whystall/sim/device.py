@@ -3,6 +3,7 @@
 import random
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -80,13 +81,19 @@ class Device:
         shared = Grid(
             launch, self.heap, observer, parameters, constants, _print, simulation.options.most_steps
         )
-        for first in range(0, count, step := self._batch_blocks(launch, resources)):
-            simulation.report_progress(launch, first, count)
+        # All the blocks of a cooperative launch wait for each other, whatever memory that takes.
+        step = count if is_cooperative else self._batch_blocks(launch, resources)
+
+        def report(before: int, ended: int) -> None:
+            simulation.report_progress(launch, before + ended, count)
+
+        for first in range(0, count, step):
+            report(first, 0)
             chosen = (
                 blocks[first : first + step] if len(blocks) else np.arange(first, min(first + step, count))
             )
             observer.begin(chosen)
-            Executor(program, Batch(shared, chosen)).run()
+            Executor(program, Batch(shared, chosen), partial(report, first)).run()
         self.heap.free(parameters)
         facts = {
             "footprint": float(self.heap.allocated()),

@@ -13,6 +13,8 @@ from whystall.sim.stream import Dimensions
 from whystall.symbols.names import demangle, short_name
 from whystall.symbols.ptx import Function, Module, Variable
 
+_NUMBA_ARRAY = re.compile(r"5ArrayI\w+?Li[0-9]+E1[CFA]")
+
 
 class Call(NamedTuple):
     kernel: str | None
@@ -29,15 +31,16 @@ def call_kernel(device: Device, text: str, name: str, call: Call) -> None:
     loaded = device.load(text, name)
     kernel = _find(loaded.module, call.kernel)
     block = call.block or kernel.directives.get("reqntid")
-    if call.grid is None or block is None or len(call.arguments) != len(kernel.parameters):
+    arguments = _as_parameters(call.arguments, kernel)
+    if call.grid is None or block is None or len(arguments) != len(kernel.parameters):
         kinds = ", ".join(f"{p.size} bytes" if p.type == "b8" else p.type for p in kernel.parameters)
         raise WhystallError(
             f"{name}: {short_name(demangle(kernel.name))} needs a grid, a block and {len(kernel.parameters)} "
             f"arguments ({kinds}), as in `--grid 64 --block 256 -- 'f32[16384]' 16384`"
         )
-    arrays = {id(each): each for each in call.arguments if isinstance(each, np.ndarray) and each.ndim}
+    arrays = {id(each): each for each in arguments if isinstance(each, np.ndarray) and each.ndim}
     addresses = {key: _copy_in(device, array) for key, array in arrays.items()}
-    values = [addresses.get(id(each), each) for each in call.arguments]
+    values = [addresses.get(id(each), each) for each in arguments]
     packed = [_packed(*pair, n) for n, pair in enumerate(zip(values, kernel.parameters, strict=True), 1)]
     device.launch(loaded, kernel.name, _dimensions(call.grid), _dimensions(block), call.shared_bytes, packed)
     for key, array in arrays.items():
@@ -56,6 +59,24 @@ def _find(module: Module, wanted: str | None) -> Function:
         problem = "it has several kernels, so name one" if found else f"no kernel matches '{wanted or ''}'"
         raise ChoiceError(f"{module.name}: {problem}", found or kernels)
     return kernels[found[0]]
+
+
+def _as_parameters(given: Sequence[object], kernel: Function) -> list[object]:
+    """Adds what Numba and Triton pass beside the arguments that their users write."""
+    arguments, parameters = list(given), kernel.parameters
+    if len(arguments) < len(parameters) and _NUMBA_ARRAY.search(kernel.name):
+        arguments = [part for each in given for part in _numba_parts(each)]
+    left_out = {each.name for each in parameters[len(arguments) :]}
+    # Triton's scratch pointers come last, and few kernels read them.
+    if not any(name in each.text for name in left_out for each in kernel.body.instructions):
+        arguments += [None] * len(left_out)
+    return arguments
+
+
+def _numba_parts(value: object) -> list[object]:
+    if not (isinstance(value, np.ndarray) and value.ndim):
+        return [value]
+    return [None, None, value.size, value.itemsize, value, *value.shape, *value.strides]
 
 
 def _copy_in(device: Device, array: np.ndarray) -> int:

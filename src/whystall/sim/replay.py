@@ -4,22 +4,63 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from whystall.errors import WhystallError
+from whystall.hardware.gpu import Gpu
+from whystall.hardware.gpu_from_profile import nearest_gpu
 from whystall.profile import Caveat
+from whystall.sim.observer import Observer
 from whystall.sim.simulation import Simulation
+from whystall.sim.stream import Launch
 from whystall.sim.traces import read_traces
+from whystall.sim.traces.trace import Trace
 from whystall.symbols.names import short_name
 
 
+def traced_gpu(paths: Sequence[Path]) -> Gpu:
+    """The built-in one that is nearest to what the first trace was compiled for."""
+    return nearest_gpu(next(read_traces(paths, [])).binary_version / 10)
+
+
 def replay(simulation: Simulation, paths: Sequence[Path]) -> None:
-    for trace in read_traces(paths, simulation.caveats):
-        launch = trace.launch
-        observer = simulation.observer(launch, launch.blocks, 0)
-        for done, block in enumerate(trace.blocks()):
-            simulation.report_progress(launch, done, launch.blocks)
-            observer.replay(block, len(trace.operations))
-        if not any(observer.warps) or not observer.sampler.warps:
-            raise WhystallError(f"the trace of {short_name(launch.name)} holds too few blocks to replay")
+    caveats: list[Caveat] = []
+    for trace in read_traces(paths, caveats):
+        launch = _fitted(trace.launch, simulation)
+        observer = _observe(simulation, trace, launch, launch.blocks)
         if observer.blocks < launch.blocks:
-            said = f"The trace of {short_name(launch.name)} lacks some blocks, so counts are scaled up."
+            # The blocks to time were chosen among all, and may not be there.
+            observer = _observe(simulation, trace, launch, observer.blocks)
+            said = (
+                f"{trace.path} holds only {observer.blocks:,} of the grid's {launch.blocks:,} blocks. "
+                "Counts are scaled up from those, and DRAM traffic is unknown."
+            )
             simulation.caveats.append(Caveat("sampled", said))
+        if not any(observer.warps) or not observer.sampler.warps:
+            raise WhystallError(f"the trace of {short_name(launch.name)} holds no instruction to replay")
         simulation.finish(observer, launch, trace.operations, None, {})
+    simulation.caveats += [each for each in caveats if each.code != "truncated"]
+
+
+def _observe(simulation: Simulation, trace: Trace, launch: Launch, blocks: int) -> Observer:
+    observer = simulation.observer(launch, blocks, 0)
+    for done, block in enumerate(trace.blocks()):
+        simulation.report_progress(launch, done, blocks)
+        observer.replay(block, len(trace.operations))
+    return observer
+
+
+def _fitted(launch: Launch, simulation: Simulation) -> Launch:
+    """It did run somewhere, and its counts are the same on any GPU."""
+    gpu = simulation.gpu
+    shared_bytes = min(launch.shared_bytes, gpu.shared_bytes_per_block)
+    fitting = (
+        n
+        for n in range(launch.registers, 0, -1)
+        if gpu.resident_blocks(launch.block_threads, n, 0)["registers"]
+    )
+    fitted = launch._replace(shared_bytes=shared_bytes, registers=next(fitting, 0))
+    if fitted != launch:
+        said = (
+            f"A block of {short_name(launch.name)}, with {launch.shared_bytes:,} bytes of shared memory and "
+            f"{launch.registers} registers a thread, does not fit the {gpu.name}. Times are as if it did."
+        )
+        simulation.caveats.append(Caveat("assumed-gpu", said))
+    return fitted

@@ -13,7 +13,7 @@ from whystall.sim.arguments import parse_argument
 from whystall.sim.device import Device
 from whystall.sim.kernel_call import Call, call_kernel
 from whystall.sim.memory.heap import Heap
-from whystall.sim.replay import replay
+from whystall.sim.replay import replay, traced_gpu
 from whystall.sim.simulation import Options, Simulation
 
 _PTX = re.compile(rb"^\s*\.version\s+[0-9.]+\s.*?^\s*\.target\s", re.MULTILINE | re.DOTALL)
@@ -33,12 +33,13 @@ def simulate_files(
         return simulate_ptx(files[0].read_text("utf-8-sig", "replace"), str(files[0]), call, gpu, options)
     if call.grid or call.block or call.shared_bytes:
         raise InputError(str(files[0]), "it is not PTX, and makes its own launches")
-    simulation = _simulation(gpu, options)
     if traces.recognizes(files[0]):
+        simulation = _simulation(gpu, options, None if gpu else traced_gpu(files))
         replay(simulation, files)
         return simulation.profile()
     from whystall.sim.runtime.program import run_program
 
+    simulation = _simulation(gpu, options)
     with closing(Heap(is_shared=True)) as heap:
         simulation.caveats += run_program(
             Device(simulation, heap), files, nvcc_flags, list(map(str, call.arguments))
@@ -53,11 +54,11 @@ def simulate_ptx(text: str, name: str, call: Call, gpu: Gpu | None, options: Opt
     return simulation.profile()
 
 
-def _simulation(gpu: Gpu | None, options: Options) -> Simulation:
-    simulation = Simulation(gpu or load_gpu(DEFAULT_GPU), options)
+def _simulation(gpu: Gpu | None, options: Options, assumed: Gpu | None = None) -> Simulation:
+    simulation = Simulation(gpu or assumed or load_gpu(DEFAULT_GPU), options)
     if gpu is None:
         simulation.caveats.append(
-            Caveat("assumed-gpu", f"Times are for an {simulation.gpu.name}. `--gpu` chooses.")
+            Caveat("assumed-gpu", f"Times are for the {simulation.gpu.name}. `--gpu` chooses.")
         )
     return simulation
 

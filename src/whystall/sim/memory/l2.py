@@ -64,6 +64,8 @@ def _is_whole(state: int, sector: int) -> bool:
 
 def dirty_sectors(cache: Ints, operations: int) -> Ints:
     """Those that are still to be written back, by their writers."""
-    states = cache[:, _STATE][cache[:, _STATE] & 0xFFFFFFFF != 0]
+    # A set's first way is filled first, and a small launch leaves most sets empty.
+    states = cache[np.flatnonzero(cache[:, _TAG, 0]), _STATE]
+    states = states[states & 0xFFFFFFFF != 0]
     dirty = sum((states >> 8 * sector & 0xFF != 0).astype(np.int64) for sector in range(4))
     return np.bincount(states >> _WRITER_SHIFT, dirty, operations).astype(np.int64)

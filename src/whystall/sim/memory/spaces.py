@@ -81,9 +81,10 @@ class Spaces:
             place = f"offset {signed_offset:,} of {limit:,} bytes of {space.name.lower()} memory"
         else:
             place = self.heap.describe(address)
-        raise AccessError(
-            bad, f"{size} bytes at {place} are {'misaligned' if address % size else 'out of bounds'}"
-        )
+        problem = f"{size} bytes at {place} are {'misaligned' if address % size else 'out of bounds'}"
+        if space is Space.SHARED and not self._shared_bytes:
+            problem += ". The launch must give the size of its dynamic shared memory"
+        raise AccessError(bad, problem)
 
     def local_addresses(self, offsets: Ints) -> Ints:
         """Undoes `locate`."""
@@ -94,15 +95,19 @@ class Spaces:
 
     def reader(self, thread: int) -> Callable[[int, int], bytes]:
         """Of so many bytes at a generic address, as one thread sees it. For printf."""
-        bits = np.zeros(self.threads // WARP, np.uint32)
-        bits[thread // WARP] = 1 << thread % WARP
+        shared = _SPARE + thread // (self._block_warps * WARP) * self._shared_stride
+        windows = {
+            WINDOWS[Space.SHARED] >> 32: self.bytes[Space.SHARED][shared:][: self._shared_bytes].data,
+            WINDOWS[Space.LOCAL] >> 32: self.stack(thread),
+        }
 
         def read(address: int, size: int) -> bytes:
-            space = next((s for s, start in WINDOWS.items() if address >> 32 == start >> 32), Space.GLOBAL)
-            start = self.locate(
-                space, np.array([address], np.uint64), 0, size, Lanes(bits), self._local_stride
-            )[thread]
-            return self.bytes[space][start : start + size].tobytes()
+            memory, start = windows.get(address >> 32), address & 0xFFFFFFFF
+            if memory is None and (found := self.heap.allocation_at(address)):
+                memory, start = self.heap.view(found.start, len(found)).data, address - found.start
+            if memory is None or start + size > len(memory):
+                raise AccessError(thread, f"{size} bytes at {self.heap.describe(address)} are out of bounds")
+            return bytes(memory[start : start + size])
 
         return read
 

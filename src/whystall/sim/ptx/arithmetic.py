@@ -24,7 +24,7 @@ def compute(instruction: Instruction, operands: Operands) -> Step:
         write(call, lanes, apply(*[read(call) for read in readers]))  # type: ignore[arg-type]
 
     def general(call: Activation, lanes: Lanes) -> None:
-        values = _apply(meaning, [read(call) for read in readers], lanes)
+        values = applied(meaning, [read(call) for read in readers], lanes)
         for write, value in zip(writers, values, strict=True):
             write(call, lanes, value)
 
@@ -42,7 +42,7 @@ def flat(values: Values, lanes: Lanes) -> Values:
     return np.ascontiguousarray(np.broadcast_to(values, (len(lanes.bits), WARP))).reshape(-1)
 
 
-def _apply(meaning: Computation, sources: list[Values], lanes: Lanes) -> list[Values]:
+def applied(meaning: Computation, sources: list[Values], lanes: Lanes) -> list[Values]:
     if meaning.is_collective:
         sources = [by_warp(values, lanes) for values in (lanes.mask, *sources)]
     found = meaning.apply(*sources)

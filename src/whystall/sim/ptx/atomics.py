@@ -12,7 +12,7 @@ from whystall.sim.ptx.batch import Activation, Step
 from whystall.sim.ptx.computation import DTYPES, UnsupportedError, Values
 from whystall.sim.ptx.opcodes import computation
 from whystall.sim.ptx.operands import Operands
-from whystall.sim.ptx.transfers import element_type
+from whystall.sim.ptx.transfers import element_type, vector_bytes
 from whystall.sim.stream import Access, Lanes
 from whystall.symbols.ptx import Instruction, flattened
 
@@ -28,13 +28,14 @@ def atomic(instruction: Instruction, operands: Operands) -> Step:
     address, *sources = instruction.operands[has_result:]
     target, dtype = Target(instruction, address, operands), DTYPES[kind]
     readers = [operands.reader(source, kind) for source in flattened(sources[:1])]
+    size = vector_bytes(dtype.itemsize, len(readers))
     replacement = operands.reader(sources[1], kind) if name == "cas" else None
     writers = [operands.writer(result) for result in flattened(instruction.operands[:has_result])]
     half = computation(Instruction(name, (kind,), ("d", "a", "b"))).apply if "f16" in kind else None
 
     def step(call: Activation, lanes: Lanes) -> None:
         olds = [np.zeros(len(lanes.mask), dtype) for _ in readers]
-        for located in target.locate(call, lanes, Access.ATOMIC, dtype.itemsize * len(readers)):
+        for located in target.locate(call, lanes, Access.ATOMIC, size):
             (memory, indices), threads = located.indices(dtype), np.flatnonzero(located.lanes.mask)
             for n, (read, old) in enumerate(zip(readers, olds, strict=True)):
                 at, first = indices[threads] + n, np.broadcast_to(read(call), old.shape)[threads]

@@ -1,6 +1,6 @@
 """The state of a batch of blocks, which run in lockstep. Each block is padded to whole warps."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -100,6 +100,12 @@ class Activation:
         self.held: Container[str] = ()
         """The registers that threads which are not running still need."""
         batch.spaces.grow_stack(self.top)
+
+    def forget(self, registers: Iterable[str]) -> None:
+        """Those that the running threads will not read again, unless others will."""
+        for name in registers:
+            if name not in self.held:
+                self.registers.pop(name, None)
 
 
 Step: TypeAlias = Callable[[Activation, Lanes], None]

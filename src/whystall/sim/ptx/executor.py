@@ -6,7 +6,7 @@ so threads that parted meet again (see flow.py), and a callee ends before its ca
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -16,6 +16,7 @@ from whystall.sim.memory.spaces import AccessError
 from whystall.sim.ptx.barriers import Barriers
 from whystall.sim.ptx.batch import Activation, Batch
 from whystall.sim.ptx.computation import UnsupportedError, Values
+from whystall.sim.ptx.exchanges import Exchanges
 from whystall.sim.ptx.library import LIBRARY, call_library
 from whystall.sim.ptx.program import Block, Code, Program
 from whystall.sim.stream import Lanes
@@ -26,13 +27,17 @@ from whystall.symbols.user_code import is_user_code
 Place: TypeAlias = tuple[int, ...]
 
 # After so many rounds of a loop that may poll, in which no thread left it, the other threads get a turn.
-_PATIENCE = 64
+# Once it has had to, it evidently waits, and spinning longer would only cost time.
+_PATIENCE, _LATER_PATIENCE = 64, 4
 _DEEPEST_CALLS = 1024
+_STEPS_BETWEEN_REPORTS = 500
 
 
 class Executor:
-    def __init__(self, program: Program, batch: Batch) -> None:
-        self._program, self._batch, self._barriers = program, batch, Barriers(batch)
+    def __init__(self, program: Program, batch: Batch, report: Callable[[int], None]) -> None:
+        """`report` is told now and then how many of the blocks have ended."""
+        self._program, self._batch, self._report = program, batch, report
+        self._barriers, self._exchanges = Barriers(batch), Exchanges(batch)
         code = next(iter(program.codes.values()))
         self._calls: dict[Place, tuple[Code, Activation]] = {
             (): (code, Activation(batch, 0, code.frame_size))
@@ -40,15 +45,20 @@ class Executor:
         self._ready: dict[Place, Lanes] = {(0,): batch.alive}
         self._yielded: list[tuple[Place, Lanes]] = []
         self._rounds = Counter[tuple[Place, int]]()
+        self._patience: dict[Place, int] = {}
         self._operation = 0
         self._place: Place = (0,)
 
     def run(self) -> None:
+        batch, reported = self._batch, 0
         try:
             with np.errstate(all="ignore"):
                 while self._ready or self._resume():
                     place = min(self._ready)
                     self._run_block(place, self._ready.pop(place))
+                    if batch.steps > reported + _STEPS_BETWEEN_REPORTS:
+                        reported, by_block = batch.steps, batch.alive.bits.reshape(len(batch.blocks), -1)
+                        self._report(int(np.count_nonzero(~by_block.any(axis=1))))
         except AccessError as error:
             raise self._fault(str(error), error.thread) from None
         except UnsupportedError as error:
@@ -58,25 +68,23 @@ class Executor:
     def _run_block(self, place: Place, lanes: Lanes) -> None:
         batch, path = self._batch, place[:-1]
         code, call = self._calls[path]
-        block, registers, executed = code.blocks[place[-1]], call.registers, batch.listener.executed
-        call.held = held = (
-            self._held(path, code) if self._ready or self._yielded or self._barriers.waiting else ()
-        )
+        block, executed = code.blocks[place[-1]], batch.listener.executed
+        are_others = self._ready or self._yielded or self._barriers.waiting or self._exchanges.waiting
+        call.held = self._held(path, code) if are_others else ()
         self._place, active = place, lanes
         for self._operation, guard, step, dead in block.steps:
             active = lanes.where(guard(call)) if guard else lanes
             executed(self._operation, lanes, active)
             if active.warps:
                 step(call, active)
-            for name in dead:
-                if name not in held:
-                    registers.pop(name, None)
+            call.forget(dead)
         batch.steps += len(block.steps)
         if batch.steps > batch.grid.most_steps:
             problem = f"a thread has not ended after {batch.grid.most_steps:,} instructions"
             raise self._fault(f"{problem}. If it is no endless loop, raise --max-steps", _first(lanes))
         if block.last and active:
             lanes = self._steer(block, block.last, call, lanes, active)
+            call.forget(block.dead)
         elif block.flow.may_poll and self._is_stuck(place, lanes):
             self._yielded.append((place, lanes))
             return
@@ -101,6 +109,8 @@ class Executor:
             if rest or len(ways) > 1:
                 sides = sum((going.bits != 0).astype(np.int8) for going in (rest, *(way[1] for way in ways)))
                 self._batch.listener.diverged(self._operation, int(np.count_nonzero(np.greater(sides, 1))))
+        elif block.exchange:
+            return self._exchanges.arrive(block.exchange, call, lanes, active, (*path, block.flow.following))
         elif block.barrier:
             return (
                 lanes
@@ -117,9 +127,9 @@ class Executor:
 
     def _call(self, block: Block, instruction: Instruction, call: Activation, lanes: Lanes) -> bool:
         """False if it is over already."""
-        operands = list(instruction.operands)
+        operands = [*instruction.operands, Group(()), Group(())]
         results = cast("Group", operands.pop(0)).members if isinstance(operands[0], Group) else ()
-        callee, listed, *_ = (*operands, Group(()))
+        callee, listed, *_ = operands
         arguments = listed.members if isinstance(listed, Group) else ()
         frame = self._calls[self._place[:-1]][0].frame
         if any(name not in frame for name in (*arguments, *results)):
@@ -135,11 +145,13 @@ class Executor:
         for address, going in _by_value(block.operands.reader(callee, "u64")(call), lanes):
             if (code := self._program.codes.get(address)) is None:
                 raise AccessError(_first(going), f"there is no function at {address:#x}")
+            if (len(arguments), len(results)) != (len(code.function.parameters), len(code.function.results)):
+                raise AccessError(_first(going), f"the call does not fit {demangle(code.function.name)}")
             path = (*self._place, address)
             if path not in self._calls:
                 self._calls[path] = code, Activation(self._batch, call.top, code.frame_size)
                 names = (variable.name for variable in (*code.function.parameters, *code.function.results))
-                self._calls[path][1].arguments = dict(zip(names, addresses, strict=False))
+                self._calls[path][1].arguments = dict(zip(names, addresses, strict=True))
             self._go((*path, 0), going)
         return True
 
@@ -158,6 +170,7 @@ class Executor:
             result = call_library(name, values, self._batch, thread)
             for at, size in slots[arguments:]:
                 stack[at : at + size] = result.to_bytes(size, "little")
+        self._batch.spaces.heap_changed()
 
     def _return(self, path: Place, lanes: Lanes) -> None:
         if not path:
@@ -172,8 +185,9 @@ class Executor:
         self._ready[place] = self._ready[place] | lanes if place in self._ready else lanes
 
     def _others(self) -> list[Place]:
-        waiting = (cast("Place", each.place) for each in self._barriers.waiting)
-        return [*self._ready, *(place for place, _ in self._yielded), *waiting]
+        waiting = [each.place for each in self._barriers.waiting]
+        waiting += [each.place for each in self._exchanges.waiting]
+        return [*self._ready, *(place for place, _ in self._yielded), *cast("list[Place]", waiting)]
 
     def _held(self, path: Place, code: Code) -> frozenset[str]:
         depth = len(path)
@@ -186,11 +200,17 @@ class Executor:
 
     def _is_stuck(self, place: Place, lanes: Lanes) -> bool:
         self._rounds[place, lanes.count] += 1
-        return self._rounds[place, lanes.count] % _PATIENCE == 0
+        if self._rounds[place, lanes.count] % self._patience.get(place, _PATIENCE):
+            return False
+        self._patience[place] = _LATER_PATIENCE
+        return True
 
     def _resume(self) -> bool:
         """When nothing else can run. False once all threads have ended."""
-        released = cast("list[tuple[Place, Lanes]]", self._barriers.release())
+        free = self._barriers.release() + self._exchanges.release()
+        released = cast(
+            "list[tuple[Place, Lanes]]", free or self._exchanges.release(gives_up=not self._yielded)
+        )
         # One at a time, so that two loops that wait for each other both get their turns.
         for place, lanes in released or self._yielded[:1]:
             self._go(place, lanes)
@@ -198,6 +218,7 @@ class Executor:
         if self._ready or not self._barriers.waiting:
             return bool(self._ready)
         stuck = self._barriers.waiting[0]
+        self._place = cast("Place", stuck.place)
         self._operation = self._program.instructions.index(stuck.barrier.instruction)
         raise self._fault(
             "this barrier can never complete: the other threads wait at another, or have ended",

@@ -20,6 +20,7 @@ EXITS = ("ret", "exit", "trap")
 BARRIERS = ("bar", "barrier")
 _ENDS_A_BLOCK = ("bra", "brx", "call", *BARRIERS, *EXITS)
 _WITHOUT_RESULT = ("st", "red", "cp", "stmatrix", "prefetch", "nanosleep", *_ENDS_A_BLOCK)
+_EXCHANGES = ("shfl", "vote", "match", "redux")
 _POLLS = {"volatile", "acquire", "relaxed", "cv", "cg"}
 
 
@@ -61,7 +62,18 @@ def registers_of(
     return reads + (CARRY,) * (opcode in ("addc", "subc", "madc")), writes + (CARRY,) * ("cc" in modifiers)
 
 
-def lay_out(body: Body) -> list[Block]:
+def is_exchange(instruction: Instruction) -> bool:
+    """Whether a thread waits there for other lanes of its warp."""
+    return instruction.opcode in _EXCHANGES and "sync" in instruction.modifiers
+
+
+def polls(instruction: Instruction) -> bool:
+    """Whether it may be meant to see what another thread writes meanwhile."""
+    is_fresh_load = instruction.opcode == "ld" and not _POLLS.isdisjoint(instruction.modifiers)
+    return is_fresh_load or instruction.opcode in ("atom", "nanosleep", "membar", "fence")
+
+
+def lay_out(body: Body, *, callees_poll: bool) -> list[Block]:
     """Raises KeyError for a label that is not there."""
     blocks = _split(body)
     order = _reverse_postorder(blocks)
@@ -69,11 +81,12 @@ def lay_out(body: Body) -> list[Block]:
     nesting: dict[int, list[int]] = {block: [] for block in order}
     for head, members in _loops(blocks, rank):
         latch = len(blocks)
-        polls = any(_polls(body.instructions[n]) for member in members for n in blocks[member].instructions)
+        inside = [body.instructions[n] for member in members for n in blocks[member].instructions]
+        may_poll = _may_wait(inside, body) or (callees_poll and any(each.opcode == "call" for each in inside))
         for block in (blocks[member] for member in members):
             block.targets = [latch if target == head else target for target in block.targets]
             block.following = latch if block.following == head else block.following
-        blocks.append(Block(range(0), following=head, is_latch=True, may_poll=polls))
+        blocks.append(Block(range(0), following=head, is_latch=True, may_poll=may_poll))
         for member in members:
             nesting[member].append(rank[head])
         nesting[latch], rank[latch] = nesting[head][:], latch
@@ -88,7 +101,7 @@ def lay_out(body: Body) -> list[Block]:
 
 def _split(body: Body) -> list[Block]:
     code = body.instructions
-    ends = [n + 1 for n, instruction in enumerate(code) if instruction.opcode in _ENDS_A_BLOCK]
+    ends = [n + 1 for n, each in enumerate(code) if each.opcode in _ENDS_A_BLOCK or is_exchange(each)]
     starts = sorted({0, len(code), *ends, *body.labels.values()})
     index = {start: n for n, start in enumerate(starts)}
     blocks = []
@@ -132,8 +145,22 @@ def _loops(blocks: Sequence[Block], rank: Mapping[int, int]) -> list[tuple[int, 
     return loops
 
 
-def _polls(instruction: Instruction) -> bool:
-    return instruction.opcode in ("atom", "nanosleep", "call") or not _POLLS.isdisjoint(instruction.modifiers)
+def _may_wait(loop: Sequence[Instruction], body: Body) -> bool:
+    """Whether what it polls can steer it. A loop that yields for nothing would split its warps."""
+    if not any(map(polls, loop)):
+        return False
+    uses, polled, known = [(each, *registers_of(each, body.registers)) for each in loop], set[str](), -1
+    while known < len(polled):
+        known = len(polled)
+        for each, reads, writes in uses:
+            # A fence has no result, and a value that is kept on the stack cannot be followed.
+            is_lost = each.opcode == "st" and {"global", "shared"}.isdisjoint(each.modifiers)
+            if (polls(each) and not writes) or (
+                (is_lost or each.opcode in ("bra", "brx") or each.guard) and not polled.isdisjoint(reads)
+            ):
+                return True
+            polled.update(writes if polls(each) or not polled.isdisjoint(reads) else ())
+    return False
 
 
 def _find_live(blocks: Sequence[Block], body: Body) -> None:

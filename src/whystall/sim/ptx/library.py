@@ -1,5 +1,6 @@
 """The functions that the driver supplies: printf, assert, malloc and free."""
 
+import ctypes
 import re
 import struct
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from whystall.sim.ptx.batch import Batch
 Read = Callable[[int, int], bytes]
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|[0-9]*)(?:\.(\*|[0-9]*))?(hh|h|ll|l|z|j|t)?([diuoxXfFeEgGaAcsp%])")
+_LONGEST_NUMBER = 4096
 _INTEGERS = {"hh": "b", "h": "h", None: "i"}
 
 
@@ -26,9 +28,7 @@ def call_library(name: str, arguments: Sequence[int], batch: Batch, thread: int)
         raise AccessError(thread, f"the assertion `{message}` at {file}:{arguments[2]} failed")
     if name == "free" and arguments[0] and not heap.free(arguments[0]):
         raise AccessError(thread, f"{heap.describe(arguments[0])} is not the start of an allocation")
-    address = heap.allocate(arguments[0]) if name == "malloc" else None
-    batch.spaces.heap_changed()
-    return address or 0
+    return (heap.allocate(arguments[0]) or 0) if name == "malloc" else 0
 
 
 LIBRARY = ("vprintf", "__assertfail", "malloc", "free")
@@ -38,6 +38,14 @@ def _string(read: Read, address: int) -> str:
     if not address:
         return "(null)"
     return b"".join(takewhile(b"\0".__ne__, (read(at, 1) for at in count(address)))).decode(errors="replace")
+
+
+def _as_c_prints(conversion: str, value: ctypes.c_double | ctypes.c_longlong) -> str:
+    """Python's own % differs in octal, hexadecimal floats, infinities and more."""
+    text, write = ctypes.create_string_buffer(_LONGEST_NUMBER), ctypes.pythonapi["PyOS_snprintf"]
+    write.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p]
+    write(text, len(text), conversion.encode(), value)
+    return text.value.decode(errors="replace")
 
 
 def _formatted(template: str, read: Read, address: int) -> tuple[str, int]:
@@ -53,13 +61,15 @@ def _formatted(template: str, read: Read, address: int) -> tuple[str, int]:
     def convert(found: re.Match[str]) -> str:
         flags, width, precision, length, kind = found.groups()
         width, precision = (str(take("i")) if part == "*" else part for part in (width, precision))
+        precision = None if precision and precision.startswith("-") else precision
         style = f"%{flags}{width}{'' if precision is None else f'.{precision}'}"
         if kind in "%sp":
             text = "%" if kind == "%" else _string(read, take("Q")) if kind == "s" else hex(take("Q"))
             return f"{style}s" % text
         if kind in "fFeEgGaA":
-            return f"{style}s" % float(take("d")).hex() if kind in "aA" else f"{style}{kind}" % take("d")
+            return _as_c_prints(style + kind, ctypes.c_double(take("d")))
         code = "b" if kind == "c" else _INTEGERS.get(length, "q")
-        return f"{style}{kind}" % take(code if kind in "di" else code.upper())
+        value = take(code if kind in "di" else code.upper())
+        return _as_c_prints(f"{style}{'ll' * (kind != 'c')}{kind}", ctypes.c_longlong(value))
 
     return _CONVERSION.sub(convert, template), used

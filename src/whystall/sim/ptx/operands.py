@@ -50,7 +50,7 @@ class Operands:
         """Its base as u64, and its offset."""
         if not isinstance(operand, Address):
             raise UnsupportedError("its address is not understood")
-        return self.reader(operand.base or 0, "u64"), operand.offset
+        return self.reader(operand.base or 0, "u64"), (operand.offset + 2**63) % 2**64 - 2**63
 
     def writer(self, operand: Operand) -> Writer:
         if operand == "_":

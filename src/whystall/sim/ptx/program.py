@@ -10,6 +10,7 @@ from whystall.sim.ptx import addressing, arithmetic, atomics, flow, transfers
 from whystall.sim.ptx.barriers import Barrier
 from whystall.sim.ptx.batch import Activation, Step
 from whystall.sim.ptx.computation import UnsupportedError
+from whystall.sim.ptx.exchanges import Exchange
 from whystall.sim.ptx.linking import Loaded
 from whystall.sim.ptx.operands import Operands, Reader, Symbol
 from whystall.sim.stream import Lanes, Operation, Space
@@ -44,6 +45,9 @@ class Block:
     """If it steers the threads."""
     operands: Operands
     barrier: Barrier | None = None
+    exchange: Exchange | None = None
+    dead: tuple[str, ...] = ()
+    """After the threads have been steered."""
 
 
 @dataclass
@@ -71,6 +75,7 @@ class Program:
         """For each branch forwards, how many instructions it passes over."""
         self.most_live = 0
         """Of 32-bit registers at once."""
+        self._callees_poll = any(any(map(flow.polls, each.body.instructions)) for each in functions[1:])
         self.codes = {loaded.functions[function.name]: self._decode(function) for function in functions}
         """By address, and the kernel's first."""
 
@@ -79,7 +84,7 @@ class Program:
         frame, size = _packed(v for v in body.variables.values() if v.space in ("local", "param"))
         code = Code(function, frame, -(-size // 32) * 32)
         try:
-            blocks = flow.lay_out(body)
+            blocks = flow.lay_out(body, callees_poll=self._callees_poll)
         except KeyError as error:
             raise InputError(self.loaded.module.name, f"{function.name} has no label {error}") from None
         first, symbol = len(self.operations), partial(self._symbol, code)
@@ -97,7 +102,7 @@ class Program:
         for block in blocks:
             last = body.instructions[block.instructions[-1]] if block.instructions else None
             decoded = Block(
-                block, [], last if last and last.opcode in CONTROL else None, Operands(body.registers, symbol)
+                block, [], last if last and _steers(last) else None, Operands(body.registers, symbol)
             )
             live = set(block.live_after)
             for n in reversed(block.instructions):
@@ -105,8 +110,9 @@ class Program:
                 guard = decoded.operands.reader(instruction.guard, "pred") if instruction.guard else None
                 operands = Operands(body.registers, symbol, bool(guard) and not live.isdisjoint(writes))
                 dead = tuple(name for name in dict.fromkeys(reads + writes) if name not in live)
-                # The executor reads the operands of these after their step.
-                dead = () if instruction.opcode in CONTROL else dead
+                if _steers(instruction):
+                    # The executor reads its operands after its step.
+                    decoded.dead, dead = dead, ()
                 decoded.steps.append(Decoded(first + n, guard, _step(instruction, operands, decoded), dead))
                 live = live.difference(() if guard else writes).union(reads)
                 self.most_live = max(
@@ -136,12 +142,18 @@ class Program:
         return Symbol(Space.CONSTANT if variable.space == "const" else Space.GLOBAL, lambda _: placed.start)
 
 
+def _steers(instruction: Instruction) -> bool:
+    return instruction.opcode in CONTROL or flow.is_exchange(instruction)
+
+
 def _step(instruction: Instruction, operands: Operands, block: Block) -> Step:
     """What is not simulated is refused only if a thread gets there."""
     try:
         if instruction.opcode in flow.BARRIERS:
             block.barrier = Barrier(instruction, operands)
-        if instruction.opcode in (*CONTROL, *_WITHOUT_EFFECT):
+        elif flow.is_exchange(instruction):
+            block.exchange = Exchange(instruction, operands)
+        if _steers(instruction) or instruction.opcode in _WITHOUT_EFFECT:
             return lambda *_: None
         family = ".".join((instruction.opcode, *instruction.modifiers[:1]))
         return (_DECODERS.get(instruction.opcode) or _DECODERS.get(family, arithmetic.compute))(

@@ -21,10 +21,16 @@ def element_type(instruction: Instruction) -> str:
     return kind
 
 
+def vector_bytes(element: int, count: int) -> int:
+    if count not in (1, 2, 4, 8) or element * count > 32:
+        raise UnsupportedError("its operands are not understood")
+    return element * count
+
+
 def load(instruction: Instruction, operands: Operands) -> Step:
     dtype, target = DTYPES[element_type(instruction)], Target(instruction, instruction.operands[1], operands)
     writers = [operands.writer(result) for result in flattened(instruction.operands[:1])]
-    size = dtype.itemsize * len(writers)
+    size = vector_bytes(dtype.itemsize, len(writers))
 
     def step(call: Activation, lanes: Lanes) -> None:
         for write, values in zip(
@@ -50,7 +56,7 @@ def load(instruction: Instruction, operands: Operands) -> Step:
 def store(instruction: Instruction, operands: Operands) -> Step:
     kind, target = element_type(instruction), Target(instruction, instruction.operands[0], operands)
     readers = [operands.reader(source, kind) for source in flattened(instruction.operands[1:2])]
-    size = DTYPES[kind].itemsize * len(readers)
+    size = vector_bytes(DTYPES[kind].itemsize, len(readers))
 
     def step(call: Activation, lanes: Lanes) -> None:
         _scatter(target.locate(call, lanes, Access.STORE, size), [read(call) for read in readers])
@@ -66,7 +72,8 @@ def copy(instruction: Instruction, operands: Operands) -> Step:
     if modifiers[1] in ("commit_group", "wait_group", "wait_all"):
         return lambda *_: None
     to, source, size, *rest = instruction.operands
-    assert isinstance(size, int)
+    if not isinstance(size, int) or size not in (4, 8, 16):
+        raise UnsupportedError("its size is not 4, 8 or 16")
     shared, origin = (
         Target(instruction, to, operands, Space.SHARED),
         Target(instruction, source, operands, Space.GLOBAL),

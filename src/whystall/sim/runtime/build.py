@@ -56,6 +56,8 @@ _JOINED = "In place of -rdc, the .cu files were compiled as one, so calls betwee
 
 
 def _advice(words: str, flags: Flags) -> str:
+    if "curand_kernel.h: No such" in words:
+        return "\nThat header comes with `pip install nvidia-curand`, and its device functions are simulated."
     if library := re.search(
         r"\b(cublas|cufft|curand|cusparse|cusolver|cudnn|nccl|nvrtc)\w*\.h: No such", words
     ):

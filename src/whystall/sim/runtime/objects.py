@@ -19,6 +19,9 @@ _SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 # Each brought functions or types that older ones lack.
 _NEWER_TARGETS = ("80", "89", "90", "100", "120")
+_HEADERS = str(Path(__file__).with_name("include"))
+# CUDA 13 dropped these old names, which many benchmarks and courses still use.
+_RENAMED = {"cudaThreadSynchronize": "cudaDeviceSynchronize", "cudaThreadExit": "cudaDeviceReset"}
 
 
 class Compiled(msgspec.Struct):
@@ -34,7 +37,17 @@ def compile_file(
 ) -> Compiled:
     """Without a target, for the oldest that the source compiles for."""
     # -g1 gives host code a line table, by which a crash or a refused call is placed.
-    command = [nvcc, "-c", "-lineinfo", "-Xcompiler", "-g1", *flags, str(source.absolute())]
+    command = [
+        nvcc,
+        "-c",
+        "-lineinfo",
+        "-Xcompiler",
+        "-g1",
+        *flags,
+        "-isystem",
+        _HEADERS,
+        str(source.absolute()),
+    ]
     key = _key(command, target)
     if (entry := cache.read(key)) is not None:
         compiled = msgspec.msgpack.decode(entry, type=Compiled)
@@ -44,7 +57,10 @@ def compile_file(
 
     def attempt(each: str) -> Outcome:
         code = f"-gencode=arch=compute_{each},code=compute_{each}"
-        return run_tool([*command, code, "-MD", "-MF", rule, "-o", output], scratch)
+        whole = [*command, code, "-MD", "-MF", str(rule), "-o", str(output)]
+        outcome = run_tool(whole, scratch)
+        renamed = [f"-D{old}={new}" for old, new in _RENAMED.items() if old in outcome.words]
+        return run_tool([*whole, *renamed], scratch) if renamed and not outcome.succeeded else outcome
 
     first = attempt(target or str(OLDEST_TARGET))
     if not first.succeeded:

@@ -15,11 +15,14 @@ _IGNORED = (".pragma", ".callprototype", ".calltargets")
 
 def parse_body(text: str, first_line: int, module: str, locations: Locations, given: list[Variable]) -> Body:
     """`text` is without comments and its outer braces. `given` are the parameters and results."""
-    statements, line, position = [], first_line, 0
-    for found in _STATEMENT.finditer(text):
+    statements, line, position, end = [], first_line, 0, 0
+    while found := _STATEMENT.match(text, end):
+        end = found.end()
         start = found.start("label" if found["label"] else "statement")
         line, position = line + text.count("\n", position, start), start
         statements.append((line, found["label"], found["statement"]))
+    if rest := text[end:].strip():
+        raise InputError(module, f"after line {line}: '{rest[:80]}' lacks its semicolon")
     parser = _Parser(locations, _labels_by_scope(statements), given)
     for line, label, statement in statements:
         try:

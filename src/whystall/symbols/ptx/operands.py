@@ -37,7 +37,7 @@ def parse_operand(text: str, rename: Callable[[str], str] = str) -> Operand:
             if isinstance(inner, str)
             else inner
         )
-    if text.startswith("!"):
+    if re.fullmatch(rf"!\s*{NAME}", text):
         return Negated(rename(text[1:].strip()))
     if re.fullmatch(rf"{NAME}(\.\w+)?", text):
         return rename(text)
@@ -83,4 +83,6 @@ def _integer(text: str) -> int:
     if not (found := _INTEGER.fullmatch(text)):
         raise ValueError(f"cannot read the operand '{text[:80]}'")
     value = int(found[2], 8 if re.fullmatch("0[0-7]+", found[2]) else 0)
+    if value >> 64:
+        raise ValueError(f"{text[:80]} does not fit 64 bits")
     return {"-": -value, "~": ~value}.get(found[1], value)

@@ -1,0 +1,114 @@
+"""Sectors and wavefronts against the rules written out slowly, and DRAM's bytes against arithmetic."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from tests.sim.ptx import run
+from whystall.hardware.gpu import load_gpu
+from whystall.sim.memory import l2
+from whystall.sim.memory.counting import COST, FETCHED, FILLED, IDEAL, REQUESTS, WRITTEN_BACK
+from whystall.sim.observer import Observer
+from whystall.sim.simulation import Options, Simulation
+from whystall.sim.stream import Access, Lanes, Launch, Space
+
+pytestmark = pytest.mark.usefixtures("without_ptxas")
+
+FULL, CACHE_BYTES = 0xFFFFFFFF, 1 << 16
+SMALL = replace(load_gpu("t4"), l2_bytes=CACHE_BYTES)
+sizes = st.sampled_from([1, 2, 4, 8, 16])
+masks = st.just(FULL) | st.integers(1, FULL)
+elements = st.lists(st.integers(0, 300), min_size=32, max_size=32) | st.builds(
+    lambda first, stride, kept: [first + (lane & kept) * stride for lane in range(32)],
+    st.integers(0, 40),
+    st.integers(0, 33),
+    st.sampled_from([31, 30, 29, 28, 15, 7]),
+)
+
+
+def observed(space, size, *passes, mask=FULL) -> Observer:
+    """A pass is a kind of access and its addresses, which one warp takes 32 at a time."""
+    observer = Simulation(SMALL, Options()).observer(Launch("k", (1, 1, 1), (32, 1, 1), 0, 16), 1, 1)
+    observer.begin(np.arange(1))
+    for access, addresses in passes:
+        for row in np.array(addresses, np.int64).reshape(-1, 32):
+            observer.accessed(space, access, size, Lanes(np.array([mask], np.uint32)), row)
+    return observer
+
+
+def costs(space, size, indices, mask):
+    observer = observed(space, size, (Access.LOAD, [n * size for n in indices]), mask=mask)
+    return observer.tables[space, Access.LOAD][[REQUESTS, COST, IDEAL], 0].tolist()
+
+
+def active(indices, size, mask):
+    return {lane: index * size for lane, index in enumerate(indices) if mask >> lane & 1}
+
+
+@settings(max_examples=200)
+@given(sizes, elements, masks)
+def test_sectors(size, indices, mask):
+    lanes = active(indices, size, mask)
+    sectors = len({(address + n) // 32 for address in lanes.values() for n in range(size)})
+    assert costs(Space.GLOBAL, size, indices, mask) == [1, sectors, min(sectors, -(-len(lanes) * size // 32))]
+
+
+@settings(max_examples=300)
+@given(sizes, elements, masks)
+@example(16, [lane & 29 for lane in range(32)], FULL)
+def test_wavefronts(size, indices, mask):
+    lanes, groups = active(indices, size, mask), max(size // 4, 1)
+    if any(all(lanes.get(lane ^ other, at) == at for lane, at in lanes.items()) for other in (1, 2)):
+        groups = max(groups // 2, 1)
+    words = [
+        {(at + n) // 4 for lane, at in lanes.items() if lane * groups // 32 == group for n in range(size)}
+        for group in range(groups)
+    ]
+    each = [max(Counter(word % 32 for word in group).values()) for group in words if group]
+    assert costs(Space.SHARED, size, indices, mask) == [1, sum(each), len(each)]
+
+
+def traffic(*passes):
+    """The bytes that are read from DRAM, and those written to it by the time that L2 is flushed."""
+    observer = observed(Space.GLOBAL, 4, *passes)
+    table = sum(observer.tables.values())[:, 0]
+    dirty = l2.dirty_sectors(observer.cache, 1)[0]
+    return 32 * (table[FETCHED] + table[FILLED]), 32 * (table[WRITTEN_BACK] + dirty)
+
+
+def test_what_fits_is_read_once_and_what_streams_every_time():
+    fitting, streaming = ((Access.LOAD, range(0, n * CACHE_BYTES, 4)) for n in (1, 2))
+    assert traffic(fitting, fitting, fitting) == (CACHE_BYTES, 0)
+    assert traffic(streaming, streaming) == (2 * 2 * CACHE_BYTES, 0)
+
+
+def test_a_load_fetches_only_its_sectors():
+    assert traffic((Access.LOAD, range(0, 64 * 128, 128))) == (64 * 32, 0)
+
+
+def test_whole_sectors_are_written_without_being_read():
+    addresses = range(0, CACHE_BYTES, 4)
+    passes = (Access.STORE, addresses), (Access.STORE, addresses), (Access.LOAD, addresses)
+    assert traffic(*passes) == (0, CACHE_BYTES)
+
+
+def test_a_partly_written_sector_is_read_when_it_leaves():
+    halves, elsewhere = range(0, 4096, 8), range(CACHE_BYTES, 3 * CACHE_BYTES, 4)
+    assert traffic((Access.STORE, halves), (Access.LOAD, elsewhere)) == (4096 + 2 * CACHE_BYTES, 4096)
+
+
+def test_a_kernels_accesses_are_counted_on_their_lines():
+    body = """
+        .shared .align 4 .b8 room[4096]; mad.wide.u32 %d1, %t, 8, %out; mov.u32 %r2, room;
+        ld.global.u32 %r1, [%d1];
+        mad.lo.u32 %r2, %t, 64, %r2; st.shared.u32 [%r2], %r1;
+        """
+    lines = run(body, block=48, grid=3).lines
+    load, store = lines[2], lines[3]
+    assert (load.global_requests, load.global_sectors, load.global_sectors_ideal) == (6, 3 * 12, 3 * 6)
+    assert load.dram_bytes == 48 * 8
+    assert (store.shared_requests, store.shared_wavefronts, store.shared_wavefronts_ideal) == (6, 3 * 24, 6)

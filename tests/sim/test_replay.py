@@ -1,0 +1,70 @@
+"""Traces through `whystall sim`."""
+
+import numpy as np
+import pytest
+from msgspec import to_builtins
+
+from tests.builders.accelsim import GLOBAL_BASE, SHARED_BASE, Row, write_list, write_trace
+from tests.sim.ptx import run
+from whystall.hardware.gpu import load_gpu
+
+pytestmark = pytest.mark.usefixtures("without_ptxas")
+
+BODY = """
+    .shared .b32 room[512]; mad.wide.u32 %d1, %i, 12, %out; mad.lo.u32 %r2, %t, 32, room;
+    ld.global.u32 %r1, [%d1];
+    st.shared.u32 [%r2], %r1;
+    and.b32 %r3, %t, 1; setp.eq.u32 %p1, %r3, 0;
+    @%p1 st.global.u32 [%own], %r1;
+    """
+EXACT = ("_instructions", "_requests", "_sectors", "_wavefronts", "_ideal", "dram_bytes")
+
+
+def warp(block, number):
+    own = range(32 * number, 32 * number + 32)
+    threads = [64 * block + t for t in own]
+    return [
+        Row("LDG.E R2 = R4", addresses=[GLOBAL_BASE + 12 * i for i in threads], line=2),
+        Row("STS R6 R2", addresses=[SHARED_BASE + 32 * t for t in own], line=3),
+        Row("STG.E R8 R2", 0x55555555, [GLOBAL_BASE + 4 * i for i in threads[::2]], line=5),
+        Row("EXIT", line=6),
+    ]
+
+
+BLOCKS = [[warp(block, 0), warp(block, 1)] for block in range(3)]
+
+
+def messages(document, code):
+    return " ".join(each["message"] for each in document["warnings"] if each["code"] == code)
+
+
+def test_a_trace_counts_as_the_equal_ptx_does(as_json, tmp_path):
+    write_trace(tmp_path / "kernel-1.traceg.xz", BLOCKS, lines=True, shared=2048)
+    (subject,) = as_json("sim", write_list(tmp_path, ["kernel-1.traceg.xz"]))["subjects"]
+    traced = {row["line"]: row["counts"] for row in subject["lines"]}
+    executed = run(BODY, block=64, grid=3, out=np.zeros(3 * 192, np.int32)).lines
+    for line in (2, 3, 5):
+        wanted = {name: n for name, n in to_builtins(executed[line]).items() if name.endswith(EXACT)}
+        assert {name: traced[line][name] for name in wanted} == wanted
+    assert traced[2]["global_sectors"] == 6 * 12
+
+
+@pytest.mark.parametrize(("version", "gpu"), [(61, "v100"), (75, "t4"), (90, "h100")])
+def test_the_nearest_gpu_is_assumed(as_json, tmp_path, version, gpu):
+    document = as_json("sim", write_trace(tmp_path / "trace", BLOCKS, sm=version))
+    assert document["subjects"][0]["device"] == load_gpu(gpu).name
+    assert load_gpu(gpu).name in messages(document, "assumed-gpu")
+
+
+def test_blocks_that_the_gpu_would_refuse_are_replayed(as_json, tmp_path):
+    document = as_json("sim", write_trace(tmp_path / "trace", BLOCKS, shared=200_000), "--gpu", "t4")
+    assert document["subjects"][0]["counts"]["warp_instructions"] == 3 * 2 * 4
+    assert "200,000 bytes" in messages(document, "assumed-gpu")
+
+
+def test_missing_blocks_are_made_up_for_and_said(as_json, tmp_path):
+    document = as_json("sim", write_trace(tmp_path / "trace", BLOCKS, grid=3000))
+    counts = document["subjects"][0]["counts"]
+    assert (counts["warp_instructions"], counts["dram_bytes"]) == (3000 * 2 * 4, None)
+    assert "3 of the grid's 3,000 blocks. Counts are scaled" in messages(document, "sampled")
+    assert not messages(document, "truncated")
