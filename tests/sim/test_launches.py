@@ -60,6 +60,10 @@ def test_a_wrong_launch(changes, said):
         whystall.simulate(SCALE, **{"grid": 1, "block": 32, "args": [None, 1]} | changes)
 
 
+def test_an_empty_file(command, save):
+    assert "it is empty" in command("sim", save(""), exit_code=1)
+
+
 def test_typed_arguments(tmp_path):
     np.save(tmp_path / "a.npy", [1, 2])
     assert [parse_argument(each) for each in ("-3", "010", "0x10", "1e3", "null")] == [-3, 10, 16, 1e3, None]

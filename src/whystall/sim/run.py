@@ -27,6 +27,8 @@ def simulate_files(
     for file in files:
         if not file.exists():
             raise InputError(str(file), "no such file or directory")
+    if all(file.is_file() and not file.stat().st_size for file in files):
+        raise InputError(str(files[0]), "it is empty")
     if _is_ptx(files[0]):
         if len(files) > 1:
             raise InputError(str(files[1]), "PTX is simulated one file at a time")

@@ -15,6 +15,7 @@ _ITEM = re.compile(
     r"\s*(?:\.(?:version|target|address_size|file|loc)\b[^\n]*|\.section\b[^{]*\{[^}]*\}"
     r"|(?P<head>[^;{=]+)(?:=[^;]*;|;|(?P<brace>\{)))"
 )
+_VARIABLE_PLACES = re.compile(r"\.section\s+\.debug_loc\s*\{\s*[^\s}]")
 _SIGNATURE = re.compile(
     rf"\.(?P<kind>entry|func)\b(?:\s*\.attribute\s*\(.*?\)\s*\)?)?\s*(?:\((?P<results>[^)]*)\))?\s*(?P<name>{NAME})"
     r"\s*(?:\((?P<parameters>[^)]*)\))?(?P<directives>.*)",
@@ -52,8 +53,11 @@ def parse_module(source: str, name: str) -> Module:
                 variables |= {variable.name: variable for variable, _ in parse_declaration(head)}
         except ValueError as error:
             raise InputError(name, f"line {line}: {error}") from None
-    # Triton and Numba say "debug" for lines alone. Only nvcc -G describes variables too.
-    is_debug_build = "debug" in target[2] and ".debug_loc" in text
+    # Triton, Numba and clang may say "debug" for lines alone. nvcc says it only for -G.
+    is_from_nvcc = "NVIDIA NVVM Compiler" in source and not any(
+        path.endswith(".py") for path in files.values()
+    )
+    is_debug_build = "debug" in target[2] and (is_from_nvcc or bool(_VARIABLE_PLACES.search(text)))
     return Module(name, source, int(target[1]), is_debug_build, functions, variables)
 
 
