@@ -53,10 +53,9 @@ def parse_module(source: str, name: str) -> Module:
                 variables |= {variable.name: variable for variable, _ in parse_declaration(head)}
         except ValueError as error:
             raise InputError(name, f"line {line}: {error}") from None
-    # Triton, Numba and clang may say "debug" for lines alone. nvcc says it only for -G.
-    is_from_nvcc = "NVIDIA NVVM Compiler" in source and not any(
-        path.endswith(".py") for path in files.values()
-    )
+    # Triton, Numba and clang may say "debug" for lines alone. nvcc says it only for -G, and a program
+    # holds its PTX without comments.
+    is_from_nvcc = "LLVM NVPTX" not in source and not any(path.endswith(".py") for path in files.values())
     is_debug_build = "debug" in target[2] and (is_from_nvcc or bool(_VARIABLE_PLACES.search(text)))
     return Module(name, source, int(target[1]), is_debug_build, functions, variables)
 
