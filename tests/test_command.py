@@ -133,5 +133,5 @@ def test_help_imports_nothing_heavy():
 
 def test_the_readme_shows_what_its_command_prints(command):
     root = Path(__file__).parents[1]
-    text = command(*sorted((root / "examples").glob("*.csv")))
+    text = command("demo")
     assert text in (root / "README.md").read_text()

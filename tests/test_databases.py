@@ -12,8 +12,8 @@ from tests.builders.calls import calls
 from tests.builders.experiment import write_experiment
 from tests.results import assert_conserved, line_shares, shares
 from tests.test_views import PROGRAM, chain, table
-from whystall import api
 from whystall.analysis.views.view import Request
+from whystall.api import steps
 
 TAXONOMY = """
 version: 0
@@ -243,7 +243,7 @@ def test_damage_is_refused_or_survived(database, name, data):
         return content[:at] + data.draw(st.binary(min_size=4, max_size=4)) + content[at + 4 :]
 
     try:
-        view = api.view(whystall.read(edited(database(PROGRAM), name, damage)), Request(stats=True))
+        view = steps.view(whystall.read(edited(database(PROGRAM), name, damage)), Request(stats=True))
     except whystall.WhystallError:
         return
     assert sum(row.exclusive for row in view.rows) == pytest.approx(view.total)

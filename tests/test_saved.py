@@ -200,7 +200,7 @@ def test_code_is_inspected_once_and_tells_only_what_belongs():
     kept = reopened(saved_bytes(profile)).code
     ((load, use, old),) = profile.code.asked
     assert (kept.inspect([load]).waits, kept.inspect([load, use]).problems) == ([], [])
-    assert kept.inspect([use]).waits == [(use, "long_scoreboard", [load])]
+    assert kept.inspect([use]).waits == [(use, "long_scoreboard", [load], (2,))]
     assert kept.inspect([old]).problems == ["it is too old"]
 
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import whystall
 from tests.builders.calls import calls
-from whystall import api
 from whystall.analysis import scan
 from whystall.analysis.statistics import Accumulators
 from whystall.analysis.views.view import Request
+from whystall.api import steps
 
 TRACKS = 4
 # With three names, most stacks recurse.
@@ -81,7 +81,7 @@ def test_views_equal_the_obvious_sums_whatever_the_block_size(database, view, ro
     profile = whystall.read(database(calls({";".join(stack): values for stack, values in by_stack.items()})))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scan, "CELLS_IN_A_BLOCK", cells)
-        rows = by_path(api.view(profile, Request(view=view, stats=True)).rows)
+        rows = by_path(steps.view(profile, Request(view=view, stats=True)).rows)
     assert rows.keys() == inclusive.keys() | exclusive.keys()
     for path, row in rows.items():
         assert (row.inclusive, row.exclusive) == (inclusive[path].sum(), exclusive[path])

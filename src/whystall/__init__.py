@@ -9,9 +9,21 @@ from typing import TYPE_CHECKING
 from whystall.errors import WhystallError
 
 if TYPE_CHECKING:
-    from whystall.api import Profile, Report, analyze, read, simulate
+    from whystall.api import Diff, Profile, Report, View, analyze, diff, read, save, simulate, view
 
-__all__ = ["Profile", "Report", "WhystallError", "analyze", "read", "simulate"]
+__all__ = [
+    "Diff",
+    "Profile",
+    "Report",
+    "View",
+    "WhystallError",
+    "analyze",
+    "diff",
+    "read",
+    "save",
+    "simulate",
+    "view",
+]
 
 
 def __getattr__(name: str) -> object:

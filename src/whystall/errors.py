@@ -18,6 +18,13 @@ class FormulaError(WhystallError):
     """A formula that does not parse, or that names something unknown."""
 
 
+class GateError(WhystallError):
+    """The work is done, and a condition that the user set for CI does not hold."""
+
+    def __init__(self, reasons: Iterable[str]) -> None:
+        super().__init__("\n  ".join(["a gate tripped:", *reasons]))
+
+
 class ChoiceError(WhystallError):
     """The user asked for something that is not there. Lists what is."""
 

@@ -6,8 +6,8 @@ import pytest
 
 import whystall
 from tests.results import assert_conserved, line_shares, only, shares, warning, where
-from whystall import api
 from whystall.analysis.cpu.choice import CpuChoice
+from whystall.api import steps
 from whystall.reports.text import report as text
 
 
@@ -38,7 +38,7 @@ def test_every_report_fits_a_screen(ncu, width):
         lines = [
             line.plain.rstrip()
             for line in text.render(
-                api.report(whystall.read(path), None, None, (), text.limits(None), CpuChoice()), width, None
+                steps.report(whystall.read(path), None, None, (), text.limits(None), CpuChoice()), width, None
             )
         ]
         assert 3 < len(lines) <= 60, path

@@ -5,8 +5,8 @@ import pytest
 
 import whystall
 from tests.builders.saved import VIEWS, saved_bytes
-from whystall import api
 from whystall.analysis.views.view import Request
+from whystall.api import steps
 from whystall.profile import Entries
 
 pytest.importorskip("otf2", reason="reading traces needs the otf2 extra")
@@ -50,7 +50,7 @@ def topdown(corpus):
 
 
 def top(profile, metric):
-    return {row.name: row.exclusive for row in api.view(profile, Request(metric=metric)).rows}
+    return {row.name: row.exclusive for row in steps.view(profile, Request(metric=metric)).rows}
 
 
 @pytest.mark.parametrize(("region", "expected"), PING_PONG.items())

@@ -22,7 +22,7 @@ def kernel_timeline(profile: Profile, subject: Subject) -> list[Breakdown]:
         amounts = {"issued": issued[n], "useful": useful[n], "idle_lanes": issued[n] - useful[n]}
         losses = {"stalled": resident[n] - issued[n], "idle": slots[n] - resident[n]}
         shares: dict[str, float | None] = {
-            name: float(each / slots[n]) for name, each in (amounts | losses).items()
+            name: min(max(float(each / slots[n]), 0), 1) for name, each in (amounts | losses).items()
         }
         start, end = float(timeline.starts[n]), float(timeline.ends[n])
         weight, duty = float(slots[n] / slots.sum()), DutyCycle(shares["useful"], shares["issued"])

@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 
 from whystall.analysis.kernel_evidence import KernelEvidence
 from whystall.analysis.results import Notice
 from whystall.formulas import Scope
-from whystall.profile import Profile
+from whystall.profile import Profile, Subject
 from whystall.profile.arrays import Floats
 from whystall.symbols.names import short_name
 
@@ -35,6 +36,27 @@ def notices(profile: Profile, subjects: Sequence[KernelEvidence]) -> list[Notice
         + found
         + _impossible_values(subjects)
     )
+
+
+def of_runs(programs: Sequence[Subject], said: Sequence[Sequence[Notice]]) -> list[Notice]:
+    """Each once, naming the runs that have it unless all do."""
+    having = defaultdict[Notice, list[int]](list)
+    for number, own in enumerate(said, 1):
+        for notice in own:
+            having[notice].append(number)
+    pmus = [program.pmu for program in programs]
+
+    def which(numbers: list[int]) -> str:
+        if all(pmus) and len(set(pmus)) == len(pmus):
+            return ", ".join(pmus[number - 1] for number in numbers)
+        stretches = [[n for _, n in group] for _, group in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
+        listed = ", ".join(f"{each[0]}{f'-{each[-1]}' * (len(each) > 1)}" for each in stretches)
+        return f"Run{'s' * (len(numbers) > 1)} {listed}"
+
+    return [
+        Notice(notice.code, f"{which(numbers)}: " * (len(numbers) < len(programs)) + notice.message)
+        for notice, numbers in having.items()
+    ]
 
 
 def _scope(evidence: KernelEvidence) -> Scope:

@@ -35,23 +35,21 @@ class Limits:
 
 
 def prune(subjects: Sequence[Subject], limits: Limits) -> list[Subject]:
-    return _fold([prune_subject(subject, limits) for subject in subjects], limits.subjects, other_subjects)
+    return fold([prune_subject(subject, limits) for subject in subjects], limits.subjects, other_subjects)
 
 
 def prune_subject(subject: Subject, limits: Limits) -> Subject:
-    lines = [
-        replace(row, waits_for=_fold(row.waits_for, limits.lines, _other_waits)) for row in subject.lines
-    ]
+    lines = [replace(row, waits_for=fold(row.waits_for, limits.lines, _other_waits)) for row in subject.lines]
     findings = subject.findings[: limits.findings]
     return replace(
         subject,
         causes=_prune_causes(subject.causes, limits),
-        lines=_fold(lines, _most(limits.lines, [row.share for row in lines], limits), _other_lines),
-        tracks=_fold(subject.tracks, limits.tracks, _other_parts),
-        functions=_fold(subject.functions, limits.lines, _other_parts),
-        timeline=_fold(subject.timeline, limits.intervals, _other_parts),
-        phases=_fold(subject.phases, limits.intervals, _other_parts),
-        hot_functions=_fold(subject.hot_functions, limits.lines, _other_places),
+        lines=fold(lines, _most(limits.lines, [row.share for row in lines], limits), _other_lines),
+        tracks=fold(subject.tracks, limits.tracks, _other_parts),
+        functions=fold(subject.functions, limits.lines, _other_parts),
+        timeline=fold(subject.timeline, limits.intervals, _other_parts),
+        phases=fold(subject.phases, limits.intervals, _other_parts),
+        hot_functions=fold(subject.hot_functions, limits.lines, _other_places),
         findings=findings,
         more_findings=subject.more_findings + len(subject.findings) - len(findings),
     )
@@ -62,7 +60,7 @@ def _prune_causes(causes: list[Cause], limits: Limits) -> list[Cause]:
     children = defaultdict(list)
     for cause in causes:
         lines, functions = (
-            _fold(rows, limits.lines, _other_places) for rows in (cause.lines, cause.functions)
+            fold(rows, limits.lines, _other_places) for rows in (cause.lines, cause.functions)
         )
         children[cause.parent].append(replace(cause, lines=lines, functions=functions))
     kept, waiting = [], children[None][::-1]
@@ -72,7 +70,7 @@ def _prune_causes(causes: list[Cause], limits: Limits) -> list[Cause]:
         indicators = [child for child in children[cause.id] if child.indicator]
         is_whole = len(parts) <= 2 or any(part.category is not None for part in parts)
         most = None if is_whole else _most(limits.causes, [part.of_parent or 0 for part in parts], limits)
-        waiting += (indicators + _fold(parts, most, _other_causes))[::-1]
+        waiting += (indicators + fold(parts, most, _other_causes))[::-1]
     return kept
 
 
@@ -81,7 +79,7 @@ def _most(limit: int | None, parts: Sequence[float], limits: Limits) -> int | No
     return limit and min(limit, max(sum(part >= limits.least_part for part in parts), 1))
 
 
-def _fold(rows: list[_Row], limit: int | None, rest: Callable[[list[_Row]], _Row]) -> list[_Row]:
+def fold(rows: list[_Row], limit: int | None, rest: Callable[[list[_Row]], _Row]) -> list[_Row]:
     return rows if limit is None or len(rows) <= limit else [*rows[:limit], rest(rows[limit:])]
 
 
@@ -90,7 +88,7 @@ def _count(rows: Sequence[Place | Wait | Line | Cause | Breakdown | Subject]) ->
     return sum(row.folded or 1 for row in rows)
 
 
-def _total(values: Iterable[_Number | None]) -> _Number | None:
+def total(values: Iterable[_Number | None]) -> _Number | None:
     """Unknown if any part is."""
     listed = list(values)
     return None if None in listed else sum(value for value in listed if value is not None)
@@ -98,7 +96,7 @@ def _total(values: Iterable[_Number | None]) -> _Number | None:
 
 def _total_counts(parts: Sequence[Counts]) -> Counts:
     rows = [asdict(part) for part in parts]
-    return Counts(**{name: _total(row[name] for row in rows) for name in Counts.__struct_fields__})
+    return Counts(**{name: total(row[name] for row in rows) for name in Counts.__struct_fields__})
 
 
 def _other_places(rows: list[Place]) -> Place:
@@ -110,7 +108,7 @@ def _other_waits(rows: list[Wait]) -> Wait:
 
 
 def _other_lines(rows: list[Line]) -> Line:
-    blamed, counts = _total(row.blamed_share for row in rows), _total_counts([row.counts for row in rows])
+    blamed, counts = total(row.blamed_share for row in rows), _total_counts([row.counts for row in rows])
     return Line(None, None, None, sum(row.share for row in rows), blamed, counts, {}, folded=_count(rows))
 
 
@@ -119,20 +117,20 @@ def _other_causes(rows: list[Cause]) -> Cause:
         id=f"{rows[0].parent}.other",
         parent=rows[0].parent,
         title=f"{_count(rows)} smaller cause{'s' * (_count(rows) > 1)}",
-        share=_total(row.share for row in rows),
-        seconds=_total(row.seconds for row in rows),
+        share=total(row.share for row in rows),
+        seconds=total(row.seconds for row in rows),
         basis=rows[0].basis,
         lines=[],
-        of_parent=_total(row.of_parent for row in rows),
+        of_parent=total(row.of_parent for row in rows),
         folded=_count(rows),
     )
 
 
 def _other_parts(rows: list[Breakdown]) -> Breakdown:
-    seconds, weight = _total(row.seconds for row in rows), _total(row.weight for row in rows)
+    seconds, weight = total(row.seconds for row in rows), total(row.weight for row in rows)
     weights = [(row.weight or 0) / weight if weight else 1 / len(rows) for row in rows]
     shares = {
-        name: _total(
+        name: total(
             None if (s := row.shares[name]) is None else s * w for row, w in zip(rows, weights, strict=True)
         )
         for name in rows[0].shares
@@ -149,10 +147,10 @@ def other_subjects(rows: list[Subject]) -> Subject:
         kind=rows[0].kind,
         device=rows[0].device if len({row.device for row in rows}) == 1 else None,
         basis=rows[0].basis,
-        launches=_total(row.launches for row in rows),
-        seconds=_total(row.seconds for row in rows),
-        cycles=_total(row.cycles for row in rows),
-        share=_total(row.share for row in rows),
+        launches=total(row.launches for row in rows),
+        seconds=total(row.seconds for row in rows),
+        cycles=total(row.cycles for row in rows),
+        share=total(row.share for row in rows),
         counts=_total_counts([row.counts for row in rows]),
         folded=_count(rows),
     )

@@ -1,10 +1,9 @@
 """Puts the report of a profile together."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from whystall import profile as model
 from whystall.analysis.advice import find_advice
@@ -14,7 +13,7 @@ from whystall.analysis.kernel_evidence import KernelEvidence, gather
 from whystall.analysis.kernel_timeline import kernel_timeline
 from whystall.analysis.launch_path import launch_path
 from whystall.analysis.line_rows import list_lines, total_counts
-from whystall.analysis.notices import notices
+from whystall.analysis.notices import notices, of_runs
 from whystall.analysis.program import analyze_program
 from whystall.analysis.pruning import Limits, prune
 from whystall.analysis.results import DutyCycle, Notice, Occupancy, Report, Subject
@@ -51,14 +50,13 @@ def examine(
     results = _summaries(kernels, source, limits.subjects)
     warnings = notices(profile, kernels)
     programs = [subject for subject in subjects if subject.kind == "program"]
-    having = defaultdict(list)
-    for program in programs:
-        result, said = analyze_program(profile, program, source, cpu, workers)
-        results.append(replace(result, share=1 if len(programs) == 1 else None))
-        for notice in said:
-            having[notice].append(program.pmu or f"run {len(results)}")
-    for (code, message), names in ((astuple(notice), names) for notice, names in having.items()):
-        warnings.append(Notice(code, f"{', '.join(names)}: " * (len(names) < len(programs)) + message))
+    runs = [analyze_program(profile, program, source, cpu, workers) for program in programs]
+    results += [replace(result, share=1 if len(runs) == 1 else None) for result, _ in runs]
+    warnings += of_runs(programs, [said for _, said in runs])
+    if not programs and any(cpu):
+        warnings.append(
+            Notice("not-counted", "The input is of a GPU, so `--cpu` and `--metrics-file` do nothing.")
+        )
     return results, warnings, kernels
 
 

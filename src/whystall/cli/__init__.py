@@ -6,12 +6,18 @@ from typing import Any
 import click
 
 from whystall.cli.analyze import analyze
+from whystall.cli.diff import diff
 from whystall.cli.explain import explain
+from whystall.cli.export import export
 from whystall.cli.record import record
 from whystall.cli.sim import demo, sim
 from whystall.cli.source import source
 from whystall.cli.views import top, tree
-from whystall.errors import WhystallError
+from whystall.errors import GateError, WhystallError
+
+
+class _Tripped(click.ClickException):
+    exit_code = 3
 
 
 class _Whystall(click.Group):
@@ -29,12 +35,13 @@ class _Whystall(click.Group):
         except WhystallError as error:
             from whystall.reports.text.words import printable_lines
 
-            raise click.ClickException(printable_lines(str(error))) from None
+            failure = _Tripped if isinstance(error, GateError) else click.ClickException
+            raise failure(printable_lines(str(error))) from None
 
 
 @click.group(
     cls=_Whystall,
-    commands=[analyze, top, tree, source, record, sim, demo, explain],
+    commands=[analyze, top, tree, source, diff, record, sim, export, demo, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="whystall")
@@ -51,6 +58,7 @@ def main() -> None:
       whystall record gpu -- ./app       the same with Nsight Compute
       whystall report.ncu-rep            causes, lines and advice
       whystall source report.ncu-rep     the hot lines in their files
+      whystall diff old.ncu-rep new.ncu-rep   did the change help?
       whystall top database --stats      an HPCToolkit database's costs, across ranks
       whystall explain long_scoreboard   what a cause or a rule means
     """

@@ -14,6 +14,7 @@ from whystall.cli.reporting import Reporting
 @options.launch
 @options.cpu
 @options.metrics_file
+@options.fail_on
 @options.report
 def analyze(paths: tuple[str, ...], **wanted: Any) -> None:
     """Say why each kernel or program is slow, on which lines, and what to change.

@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -49,6 +50,17 @@ metrics_file = click.option(
     type=click.Path(path_type=Path),
     help="Take the top-down formulas, to their full depth, from Intel's, Linux's or Arm's JSON.",
 )
+
+
+fail_on = click.option(
+    "--fail-on", metavar="RULE", multiple=True, help="Exit with 3 at a finding of this rule, or of any."
+)
+
+
+def percentage(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is not None and not re.fullmatch(r"[0-9]+([.,][0-9]+)? *%?", text.strip()):
+        raise click.BadParameter("write it as 5 or 2.5")
+    return None if text is None else float(text.strip(" %").replace(",", "."))
 
 
 def report(command: Callable[..., None]) -> Callable[..., None]:

@@ -14,7 +14,7 @@ from whystall.files import replacing
 if TYPE_CHECKING:
     from rich.text import Text
 
-FORMATS = {"text": ".txt", "json": ".json", "csv": ".csv"}
+FORMATS = {"text": ".txt", "json": ".json", "md": ".md", "sarif": ".sarif", "csv": ".csv"}
 SAVED = ".whystall"
 
 _WIDTH_OF_FILES, _MOST_WIDTH = 110, 130
@@ -28,15 +28,12 @@ class Output:
         file: Path | None = None,
         wanted: str | None = None,
         inputs: Sequence[str] = (),
-        *,
-        has_table: bool = False,
+        formats: Sequence[str] = ("text", "json"),
     ) -> None:
         self._file = None if file == Path("-") else file
         self.format = wanted or _format_of(self._file)
-        if self.format == "csv" and not has_table:
-            raise ChoiceError(
-                "only `top` and `tree` give a table for CSV", (name for name in FORMATS if name != "csv")
-            )
+        if self.format not in formats:
+            raise ChoiceError(f"this command does not give {self.format}", formats)
         self._is_terminal = self._file is None and sys.stdout.isatty()
         self.width = (
             min(shutil.get_terminal_size().columns, _MOST_WIDTH) if self._is_terminal else _WIDTH_OF_FILES

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from whystall.cli.output import SAVED, Output
 from whystall.cli.workers import workers
-from whystall.errors import InputError
+from whystall.errors import GateError, InputError
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
     from whystall.profile import Profile
 
 _INST_STATS = "inst_stats.txt"
+_RENDERERS = {
+    "json": "whystall.reports.json",
+    "md": "whystall.reports.markdown.report",
+    "sarif": "whystall.reports.sarif",
+}
 
 
 @dataclass(kw_only=True)
@@ -31,8 +37,10 @@ class Reporting:
     launch: int | None = None
     cpu: str | None = None
     metrics_file: Path | None = None
+    fail_on: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        from whystall.analysis import gates
         from whystall.hardware.cpu import cpu_named
 
         self.saved = self.output if self.output and self.output.suffix.lower() == SAVED else None
@@ -45,17 +53,23 @@ class Reporting:
                 str(self.output), "it lies in an input's folder, and would take the place of its own"
             )
         is_for_report = not (self.saved or self._inst_stats)
-        self._destination = Output(self.output if is_for_report else None, self.output_format, self.inputs)
+        self._destination = Output(
+            self.output if is_for_report else None, self.output_format, self.inputs, ("text", *_RENDERERS)
+        )
+        self._rules = gates.rule_names(self.fail_on)
         if self.cpu is not None:
             cpu_named(self.cpu)
 
     def show(
         self, profile: "Profile", as_text: Callable[["Report", int, int | None], list["Text"]] | None = None
     ) -> None:
+        from msgspec.structs import replace
+
         from whystall import api
+        from whystall.analysis import gates
         from whystall.analysis.cpu.choice import CpuChoice
-        from whystall.analysis.pruning import Limits
-        from whystall.reports import json
+        from whystall.analysis.pruning import Limits, prune
+        from whystall.api import steps
         from whystall.reports.text import report as text
 
         if self.saved:
@@ -65,10 +79,25 @@ class Reporting:
 
             Output(self._inst_stats, "text", self.inputs).write(inst_stats(profile))
         destination, cpu = self._destination, CpuChoice(self.cpu, self.metrics_file)
-        limits = text.limits(self.limit) if destination.format == "text" else Limits.uniform(self.limit)
+        is_for_reading = destination.format in ("text", "md")
+        limits = text.limits(self.limit) if is_for_reading else Limits.uniform(self.limit)
         with workers() as team:
-            report = api.report(profile, self.kernel, self.launch, self.source_dirs, limits, cpu, team)
-        if destination.format == "json":
-            destination.write(json.render(report))
-        else:
+            # A gate must see the findings that a limit would cut.
+            whole = steps.report(
+                profile,
+                self.kernel,
+                self.launch,
+                self.source_dirs,
+                Limits() if self._rules else limits,
+                cpu,
+                team,
+            )
+        report = replace(whole, subjects=prune(whole.subjects, limits)) if self._rules else whole
+        if destination.format == "text":
             destination.write_lines((as_text or text.render)(report, destination.width, self.limit))
+        else:
+            destination.write(import_module(_RENDERERS[destination.format]).render(report))
+        if tripped := list(
+            gates.findings_of(self._rules, ((s.short_name, s.findings) for s in whole.subjects))
+        ):
+            raise GateError(tripped)

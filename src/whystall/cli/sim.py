@@ -107,6 +107,7 @@ _gpu = click.option(
 @click.option("--max-steps", metavar="N", type=click.IntRange(min=1), help="Most instructions of a thread.")
 @options.kernel
 @options.launch
+@options.fail_on
 @options.report
 def sim(
     files: tuple[Path, ...],
@@ -157,8 +158,8 @@ def sim(
 @options.report
 def demo(gpu: str | None, **wanted: Any) -> None:
     """Simulate a slow kernel and its mended form, and show the advice beside the gain that it brings."""
-    from whystall import api
+    from whystall.api import steps
     from whystall.reports.text import demo as text
 
     reporting = Reporting(**wanted)
-    reporting.show(api.demo(gpu), text.render)
+    reporting.show(steps.demo(gpu), text.render)

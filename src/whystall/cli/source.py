@@ -37,11 +37,12 @@ def source(
     """
     from whystall import api
     from whystall.analysis.cpu.choice import CpuChoice
+    from whystall.api import steps
     from whystall.reports import json
     from whystall.reports.text import source as text
 
     destination = Output(output, output_format, paths)
-    annotation = api.annotate(
+    annotation = steps.annotate(
         api.read(*paths),
         kernel=kernel,
         launch=launch,

@@ -95,14 +95,16 @@ def _show(
 ) -> None:
     from whystall import api
     from whystall.analysis.views.view import Request
+    from whystall.api import steps
     from whystall.reports import csv, json
+    from whystall.reports.markdown import report as markdown
     from whystall.reports.text import view as text
 
-    destination = Output(output, output_format, paths, has_table=True)
-    if destination.format == "text" and wanted["limit"] is None:
+    destination = Output(output, output_format, paths, ("text", "json", "md", "csv"))
+    if destination.format in ("text", "md") and wanted["limit"] is None:
         wanted |= {"limit": text.ROWS_BY_DEFAULT, "least_share": text.LEAST_SHARE_BY_DEFAULT}
     with workers(mpi=mpi) as team:
-        view = api.view(
+        view = steps.view(
             api.read(*paths), Request(**wanted), tracks=tracks, kernel=kernel, launch=launch, workers=team
         )
     if team.team.rank:
@@ -110,4 +112,6 @@ def _show(
     if destination.format == "text":
         destination.write_lines(text.render(view, destination.width))
     else:
-        destination.write((json if destination.format == "json" else csv).render(view))
+        destination.write(
+            {"json": json.render, "md": markdown.render_view, "csv": csv.render}[destination.format](view)
+        )

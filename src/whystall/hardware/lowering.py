@@ -1,7 +1,7 @@
 """Which machine instructions a PTX instruction becomes."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 from whystall.hardware import Table, decode
@@ -12,6 +12,7 @@ class _Lowering(Table):
     fusions: list[tuple[str, str, str]]
 
 
+@lru_cache(maxsize=1 << 16)
 def recipe(text: str) -> list[str]:
     """`text` is without its predicate."""
     return next(opcodes.split() for pattern, opcodes in _lowering().recipes if re.match(pattern, text))

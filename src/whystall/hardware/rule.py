@@ -57,6 +57,15 @@ class Rule(Table):
     wins_ties: bool = False
 
 
+def all_rules() -> list[str]:
+    """Their ids."""
+    return sorted(
+        file.name.removesuffix(".toml")
+        for folder in (files(__package__) / "rules").iterdir()
+        for file in folder.iterdir()
+    )
+
+
 @cache
 def rules(model: str) -> dict[str, Rule]:
     """By id."""

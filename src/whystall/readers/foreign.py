@@ -14,6 +14,9 @@ _KNOWN = {
     ),
     r"\A\s*<(!doctype )?html": "it is a web page. If it was downloaded, get the raw file",
     r"\A\x7fELF": "it is a program, not a profile. Profile it with `whystall record`",
+    r"__global__ +void |^\.version [0-9.]+\s+\.target |^-kernel name = ": (
+        "it is CUDA source, PTX or a trace. `whystall sim` runs it, and `-o FILE.whystall` saves its profile"
+    ),
     r"ERR_NVGPUCTRPERM": (
         "it holds no results, because ncu was denied the GPU's counters (ERR_NVGPUCTRPERM). "
         "Run ncu as root, or ask the administrator to allow profiling"

@@ -40,7 +40,8 @@ class Assembler:
 
     def add(self, figures: Figures) -> None:
         builder, name = self._builder, figures.launch.name
-        ran = np.flatnonzero(figures.counted["warp_instructions"])
+        # One that no lane runs may still be issued, and waited for.
+        ran = np.flatnonzero(figures.counted["warp_instructions"] + figures.modelled["samples.selected"])
         contexts = dict(
             zip(ran.tolist(), (self._context(name, figures.operations[n]) for n in ran.tolist()), strict=True)
         )

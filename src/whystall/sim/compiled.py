@@ -7,8 +7,16 @@ from numba import njit
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
+# They allocate nothing, which spares them from counting references to arrays.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 def compiled(function: _Function) -> _Function:
-    """Once, and kept on disk. It may not allocate, which spares it from counting references to arrays."""
-    options: dict[str, Any] = {"cache": True, "_nrt": False, "error_model": "numpy"}
+    """On its first call, and kept on disk."""
+    return cast("_Function", njit(cache=True, **_OPTIONS)(function))
+
+
+def compiled_part(function: _Function) -> _Function:
+    """For a function that only compiled ones call. A way in from Python takes longer to compile than it."""
+    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
     return cast("_Function", njit(**options)(function))

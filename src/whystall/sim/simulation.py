@@ -16,8 +16,10 @@ from whystall.sim.memory.l2 import SECTOR_BYTES
 from whystall.sim.observer import Observer
 from whystall.sim.stream import Launch, Operation
 from whystall.sim.timing import lowering
+from whystall.sim.timing.extension import add_timing
 from whystall.sim.timing.model import Totals, time_launch
 from whystall.sim.timing.sample import Sampler
+from whystall.sim.timing.streams import Streamer
 from whystall.symbols.names import short_name
 
 DEFAULT_STEPS = 10_000_000
@@ -37,6 +39,8 @@ class Simulation:
     def __init__(self, gpu: Gpu, options: Options) -> None:
         self.gpu, self.options, self.caveats = gpu, options, list[Caveat]()
         self._assembler = Assembler(gpu.name)
+        self._streamers: dict[str, tuple[object, Streamer]] = {}
+        """By kernel, that of its last launch, and what it was made for."""
 
     def resident_blocks(self, launch: Launch) -> dict[str, int]:
         limits = self.gpu.resident_blocks(launch.block_threads, launch.registers, launch.shared_bytes)
@@ -69,28 +73,40 @@ class Simulation:
         observer.sampler.finish()
         gpu, limits = self.gpu, self.resident_blocks(launch)
         found = figures.count(observer, launch, operations, gpu, launch.blocks / observer.blocks)
-        if source:
-            spaces = {
-                n: space
-                for (space, _), t in observer.tables.items()
-                for n in np.flatnonzero(t[REQUESTS]).tolist()
-            }
-            lowered = lowering.of_ptx(operations, source, spaces, np.flatnonzero(observer.warps).tolist())
-        else:
-            lowered = lowering.of_machine_code(operations)
+        streamer = self._streamer(observer, launch, operations, source)
         reads, both = (
             found.modelled[name].sum() / SECTOR_BYTES for name in ("dram_read_bytes", "dram_bytes")
         )
         totals = Totals(found.counted["warp_instructions"].sum(), reads, both - reads)
-        timed = time_launch(gpu, launch, min(limits.values()), operations, lowered, observer.sampler, totals)
+        timed = time_launch(gpu, launch, min(limits.values()), streamer, observer.sampler, totals)
         figures.add_launch(found, gpu, limits)
-        figures.add_timing(found, timed, gpu)
+        add_timing(found, timed, gpu)
         found.facts |= facts
         if observer.blocks < launch.blocks:
             # Blocks that are far apart share no data, so L2 would seem to miss far more than it does.
             del found.modelled["dram_bytes"], found.modelled["dram_read_bytes"]
         self._assembler.add(found)
         return found.totals["seconds"]
+
+    def _streamer(
+        self,
+        observer: Observer,
+        launch: Launch,
+        operations: Sequence[Operation],
+        source: lowering.Source | None,
+    ) -> Streamer:
+        if source is None:
+            return Streamer(lowering.of_machine_code(operations), operations, self.gpu, launch.registers)
+        tables, ran = observer.tables.items(), np.flatnonzero(observer.warps).tolist()
+        spaces = {n: space for (space, _), table in tables for n in np.flatnonzero(table[REQUESTS]).tolist()}
+        key = (tuple(operations), *ran, *spaces.values())
+        if (known := self._streamers.get(launch.name)) is None or known[0] != key:
+            lowered = lowering.of_ptx(operations, source, spaces, ran)
+            known = self._streamers[launch.name] = (
+                key,
+                Streamer(lowered, operations, self.gpu, launch.registers),
+            )
+        return known[1]
 
     def profile(self) -> Profile:
         if not self._assembler.launches:

@@ -12,6 +12,7 @@ from whystall.reports.text import words
 from whystall.reports.text.findings import gain
 from whystall.reports.text.lines import heading, notable_waits, waits_for
 from whystall.reports.text.report import paragraphs, title, warnings
+from whystall.symbols.disassembly import opcode_of
 
 # A cause is named if it has this much of its line, and the line this much of the kernel.
 _NOTABLE_PART, _NOTABLE_SHARE = 0.15, 0.01
@@ -119,4 +120,6 @@ def _notes(row: Row, findings: Sequence[Finding]) -> Iterator[tuple[str, str]]:
 def _instruction(each: Instruction) -> str:
     text, cause = words.printable(each.text or ""), words.printable(each.cause or "")
     share, executed = words.percent(each.share), words.amount(each.executed)
-    return f"  {share:>6} {executed:>6}  {each.offset:05x}  {text:44} {cause}"
+    # PTX, which is in lower case, has lines where machine code has offsets.
+    place = f"{each.offset:5}" if opcode_of(text)[:1].islower() else f"{each.offset:05x}"
+    return f"  {share:>6} {executed:>6}  {place}  {text:44} {cause}"

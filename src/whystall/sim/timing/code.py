@@ -12,7 +12,7 @@ from whystall.hardware.opcodes import unit_of
 from whystall.hardware.timing import timing
 from whystall.profile.arrays import Floats, Ints
 
-STORES, COPIES = "%stores", "%copies"
+STORES, SHARED_STORES, COPIES = "%stores", "%shared_stores", "%copies"
 """Registers that stand for a warp's stores and asynchronous copies, so that it can wait for them."""
 
 

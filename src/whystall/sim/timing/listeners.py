@@ -7,12 +7,12 @@ import numpy as np
 
 from whystall.hardware.opcodes import unit_of
 from whystall.profile.arrays import Floats, Ints, Mask, sum_by
-from whystall.sim.timing.code import Behaviour, Code, Kind, Machine, Pipe
+from whystall.sim.timing.code import Kind, Pipe
 from whystall.sim.timing.sm import Log
-from whystall.sim.timing.streams import Streams
+from whystall.sim.timing.streams import Streamer, Streams
 
 _AFTER = {"BAR": "barrier", "MEMBAR": "membar", "NANOSLEEP": "sleeping"}
-_AWAITING = {"EXIT": "drain", "MEMBAR": "membar"}
+_AWAITING = {"EXIT": "drain", "MEMBAR": "membar", "BAR": "barrier"}
 # Of the gap after a branch, so much shows as a fixed wait.
 _FIXED_PART_OF_BRANCH = 5
 
@@ -20,25 +20,11 @@ _FIXED_PART_OF_BRANCH = 5
 class Listeners:
     """Columns are of the rows that were issued."""
 
-    def __init__(
-        self,
-        instructions: Sequence[Machine],
-        behaviours: Sequence[Behaviour],
-        code: Code,
-        streams: Streams,
-        log: Log,
-        schedulers: int,
-        operations: int,
-    ) -> None:
-        self._instructions, self._behaviours, self._code, self._streams, self._log = (
-            instructions,
-            behaviours,
-            code,
-            streams,
-            log,
-        )
-        self._schedulers, self._operations = schedulers, operations
-        self._rows = rows = np.flatnonzero(code.kind[streams.instruction] != Kind.FORWARD)
+    def __init__(self, streamer: Streamer, streams: Streams, log: Log, schedulers: int) -> None:
+        self._instructions, self._behaviours = streamer.instructions, streamer.behaviours
+        self._code, self._streams, self._log = streamer.code, streams, log
+        self._schedulers, self._operations = schedulers, streamer.operations
+        self._rows = rows = np.flatnonzero(self._code.kind[streams.instruction] != Kind.FORWARD)
         self._instruction, self._issued, self._done = (
             streams.instruction[rows],
             log.issued[rows],
@@ -46,7 +32,7 @@ class Listeners:
         )
         self._warp = np.searchsorted(streams.warp_starts, rows, "right") - 1
         self._is_first = np.diff(self._warp, prepend=-1) != 0
-        self._operation_of = np.array([each.operation for each in instructions], np.int64)
+        self._operation_of = np.array([each.operation for each in self._instructions], np.int64)
         self.issues, self.cycles = len(rows), int(self._issued.max(initial=0)) + 1
 
     def stalls(self) -> dict[str, Floats]:

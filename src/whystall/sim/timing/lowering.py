@@ -9,14 +9,15 @@ from typing import NamedTuple
 from whystall.hardware.lowering import fused, recipe
 from whystall.hardware.opcodes import unit_of
 from whystall.sim.stream import Operation, Space
-from whystall.sim.timing.code import COPIES, STORES, Machine
+from whystall.sim.timing.code import COPIES, SHARED_STORES, STORES, Machine
 from whystall.sim.timing.merging import merge_shared_loads
 
 # The stack pointer, the descriptor of global memory, and a constant for addresses
 _PROLOGUE = ("MOV", "ULDC", "MOV")
 _GROUPS = [f"%group{n}" for n in range(8)]
-# ptxas turns a branch over so few instructions into predicates.
-_LONGEST_PREDICATED = 10
+# ptxas turns a branch over so few machine instructions into predicates. Some of them then merge.
+_MOST_PREDICATED = 10
+_FENCES = ("bra", "brx", "bar", "call", "ret", "exit", "membar", "fence", "cp.async.wait")
 _SPEED_OF_TYPES = {"s8": 2, "u8": 2, "s4": 4, "u4": 4, "tf32": 0.5, "e4m3": 2, "e5m2": 2}
 
 
@@ -35,6 +36,8 @@ class Lowered(NamedTuple):
     """By operation."""
     fences: Collection[int] | None
     """The operations past which ptxas moves nothing. None for code that is in its order already."""
+    predicated: Mapping[int, range] = {}
+    """The branches that became predicates, and the operations that a warp issues even if it takes one."""
 
 
 def of_machine_code(operations: Sequence[Operation]) -> Lowered:
@@ -55,23 +58,35 @@ def of_ptx(
     for n, space in spaces.items():
         if space is not Space.GLOBAL and f".{space.name.lower()}" not in texts[n].partition(" ")[0]:
             texts[n] = texts[n].replace(" ", f".{space.name.lower()} ", 1)
-    recipes = {n: recipe(texts[n]) for n in ran}
+    predicated = _predicated(texts, source.skips)
+    recipes = {n: [] if n in predicated else recipe(texts[n]) for n in set(ran).union(*predicated.values())}
     _fuse(recipes, operations, texts)
-    fences = set()
-    for n, opcodes in recipes.items():
-        if opcodes == ["BRA"] and source.skips.get(n, math.inf) <= _LONGEST_PREDICATED:
-            recipes[n] = ["PREDICATE"]
-        elif texts[n].startswith(
-            ("bra", "brx", "bar", "call", "ret", "exit", "membar", "fence", "cp.async.wait")
-        ):
-            fences.add(n)
+    fences = {n for n in recipes if texts[n].startswith(_FENCES) and n not in predicated}
+    guards = {n: operations[branch].reads for branch, skipped in predicated.items() for n in skipped}
+    operations = [each._replace(reads=each.reads + guards.get(n, ())) for n, each in enumerate(operations)]
     instructions = [
         _expanded(n, each, texts[n], recipes[n]) if n in recipes else [] for n, each in enumerate(operations)
     ]
     merge_shared_loads(instructions, operations, texts, fences)
     _add_spills(instructions, source)
     instructions[0][:0] = [Machine(opcode, 0) for opcode in _PROLOGUE]
-    return Lowered(instructions, fences)
+    return Lowered(instructions, fences, predicated)
+
+
+def _predicated(texts: Sequence[str], skips: Mapping[int, int]) -> dict[int, range]:
+    """Inner branches first. One to the end of the kernel becomes an exit instead."""
+    found: dict[int, range] = {}
+    for branch in sorted(skips, reverse=True):
+        skipped = range(branch + 1, branch + 1 + skips[branch])
+        if skips[branch] <= 2 * _MOST_PREDICATED and not texts[min(skipped.stop, len(texts) - 1)].startswith(
+            "ret"
+        ):
+            rest = [texts[n] for n in skipped if n not in found]
+            is_short = sum(len(recipe(text)) for text in rest) <= _MOST_PREDICATED
+            found |= (
+                {branch: skipped} if is_short and not any(text.startswith(_FENCES) for text in rest) else {}
+            )
+    return found
 
 
 def _fuse(recipes: dict[int, list[str]], operations: Sequence[Operation], texts: Sequence[str]) -> None:
@@ -138,8 +153,9 @@ def _matrix_products(n: int, operation: Operation, text: str) -> list[Machine]:
 
 def _with_waits(instruction: Machine) -> Machine:
     base, reads, writes = instruction.opcode.partition(".")[0], instruction.reads, instruction.writes
-    writes += (STORES,) * (base in ("STG", "ST", "RED", "REDG")) + (COPIES,) * (base == "LDGSTS")
+    writes += (STORES,) * (base in ("STG", "ST", "RED", "REDG", "ATOMG")) + (COPIES,) * (base == "LDGSTS")
     reads += (STORES,) * (base in ("EXIT", "MEMBAR")) + (COPIES,) * (base == "DEPBAR")
+    reads, writes = reads + (SHARED_STORES,) * (base == "BAR"), writes + (SHARED_STORES,) * (base == "STS")
     return instruction._replace(reads=reads, writes=writes)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whystall.profile.arrays import Floats, Ints
-from whystall.sim.compiled import compiled
+from whystall.sim.compiled import compiled_part
 from whystall.sim.memory.counting import HEADER, PASSES, SECTORS
 from whystall.sim.timing.code import Kind
 
@@ -37,6 +37,7 @@ class Rates(NamedTuple):
     """For a sector that is stored."""
     read_backlog: float
     write_backlog: float
+    """In sectors, or turns of atomics."""
     dram_backlog: float
     l2_latency: float
     dram_latency: float
@@ -60,7 +61,7 @@ class Memory(NamedTuple):
         )
 
 
-@compiled
+@compiled_part
 def serve(memory: Memory, records: Ints, at: int, kind: int, least: float, latency: int, now: int) -> float:
     """When the access whose record is `at` completes. With -1, one that needs only the pipe."""
     rates, state = memory.rates, memory.state
@@ -70,6 +71,7 @@ def serve(memory: Memory, records: Ints, at: int, kind: int, least: float, laten
     state[L1] = passed = max(state[L1], now) + busy
     state[L1_BUSY] += busy
     state[SHARED_BUSY] += 0 if sectors else busy
+    unit = max(rates.atomic_turn * (kind == _ATOMIC), rates.write)
     done = passed + latency * (kind != _STORE)
     for n in range(sectors):
         sector, flag = records[at + HEADER + n] >> 1, records[at + HEADER + n] & 1
@@ -81,11 +83,11 @@ def serve(memory: Memory, records: Ints, at: int, kind: int, least: float, laten
             turns = max(rates.atomic_turn * passes / sectors, rates.partial_write)
             sent = _write(memory, passed, turns) if kind == _ATOMIC else passed
             done = max(done, _fetch(memory, sector, flag, passed), sent + rates.l2_latency)
-    state[L1] = max(passed, state[READS] - rates.read_backlog, state[WRITES] - rates.write_backlog)
+    state[L1] = max(passed, state[READS] - rates.read_backlog, state[WRITES] - rates.write_backlog * unit)
     return done
 
 
-@compiled
+@compiled_part
 def _through_l1(memory: Memory, sector: int, is_missed: int, now: float) -> float:
     line, tags = sector >> 2, memory.tags
     row, way = line % len(tags), 0
@@ -107,7 +109,7 @@ def _through_l1(memory: Memory, sector: int, is_missed: int, now: float) -> floa
     return float(memory.arrival[row, way, sector & 3])
 
 
-@compiled
+@compiled_part
 def _fetch(memory: Memory, sector: int, is_missed: int, now: float) -> float:
     """Reads pass the writes that wait, and hold them up."""
     rates, state = memory.rates, memory.state
@@ -123,7 +125,7 @@ def _fetch(memory: Memory, sector: int, is_missed: int, now: float) -> float:
     return float(state[READS] + luck * (state[DRAM] - state[READS]) + rates.dram_latency)
 
 
-@compiled
+@compiled_part
 def _write(memory: Memory, now: float, cycles: float) -> float:
     rates, state = memory.rates, memory.state
     state[WRITES] = max(state[WRITES], now, state[DRAM] - rates.dram_backlog) + cycles

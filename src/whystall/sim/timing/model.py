@@ -1,6 +1,5 @@
 """Times the sampled blocks on one SM, and extends that to the whole launch."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +9,10 @@ from whystall.hardware.timing import timing
 from whystall.profile.arrays import Ints
 from whystall.sim.memory.counting import HEADER, PASSES, SECTORS
 from whystall.sim.memory.l2 import SECTOR_BYTES
-from whystall.sim.stream import Launch, Operation
+from whystall.sim.stream import Launch
 from whystall.sim.timing import sm
-from whystall.sim.timing.code import GLOBAL_QUEUE, Behaviour, Code, Kind, Machine, Pipe, tabulate
+from whystall.sim.timing.code import GLOBAL_QUEUE, Code, Kind, Pipe
 from whystall.sim.timing.listeners import Listeners
-from whystall.sim.timing.lowering import Lowered
 from whystall.sim.timing.memory_unit import Memory, Rates
 from whystall.sim.timing.sample import Sampler
 from whystall.sim.timing.streams import Streamer, Streams
@@ -42,50 +40,25 @@ class Timed(NamedTuple):
     """Those that get a block."""
     listeners: Listeners
     memory: Memory
-    instructions: Sequence[Machine]
-    behaviours: Sequence[Behaviour]
-    code: Code
+    streamer: Streamer
 
 
 def time_launch(
-    gpu: Gpu,
-    launch: Launch,
-    resident: int,
-    operations: Sequence[Operation],
-    lowered: Lowered,
-    sampler: Sampler,
-    totals: Totals,
+    gpu: Gpu, launch: Launch, resident: int, streamer: Streamer, sampler: Sampler, totals: Totals
 ) -> Timed:
-    streamer = Streamer(lowered, operations, gpu, launch.registers)
-    streams, (code, registers) = (
-        streamer.streams(sampler),
-        tabulate(streamer.instructions, streamer.behaviours, gpu),
-    )
+    streams, code = streamer.streams(sampler), streamer.code
     scale = totals.warp_instructions / max(sum(len(warp.operation) for warp in sampler.warps), 1)
     sms, constants = min(gpu.sm_count, launch.blocks), timing()
     resident = min(resident, len(sampler.warps) // launch.block_warps)
     rates = _rates(gpu, sms, totals, scale, *_traffic(streams, code, launch))
     memory = Memory.empty(rates, gpu.l1_bytes - resident * (launch.shared_bytes + gpu.shared_bytes_reserved))
-    log = _run(code, streams, memory, gpu.schedulers, launch.block_warps, resident, registers)
-    listeners = Listeners(
-        streamer.instructions, streamer.behaviours, code, streams, log, gpu.schedulers, len(operations)
-    )
+    log = _run(code, streams, memory, gpu.schedulers, launch.block_warps, resident, streamer.registers)
+    listeners = Listeners(streamer, streams, log, gpu.schedulers)
     on_busiest_sm = scale * -(-launch.blocks // gpu.sm_count) / launch.blocks
     running = _extended(listeners.cycles, log.started[:: launch.block_warps], resident, on_busiest_sm)
     least = (totals.dram_reads + totals.dram_writes) * dram_cycles(gpu) / constants.dram_reached
     start = gpu.launch_microseconds * gpu.clock_mhz
-    return Timed(
-        start + max(running, least),
-        start,
-        running,
-        scale,
-        sms,
-        listeners,
-        memory,
-        streamer.instructions,
-        streamer.behaviours,
-        code,
-    )
+    return Timed(start + max(running, least), start, running, scale, sms, listeners, memory, streamer)
 
 
 def dram_cycles(gpu: Gpu) -> float:
@@ -143,7 +116,7 @@ def _rates(
         dram_read=dram * totals.dram_reads / (scale * max(misses, 1)),
         dram_write=dram * totals.dram_writes / (scale * max(stores, 1)),
         read_backlog=constants.read_backlog * read,
-        write_backlog=constants.write_backlog * write,
+        write_backlog=float(constants.write_backlog),
         dram_backlog=constants.dram_backlog * dram,
         l2_latency=float(gpu.latencies.l2),
         dram_latency=float(gpu.latencies.dram),

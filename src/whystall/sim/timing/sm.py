@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whystall.profile.arrays import Floats, Ints
-from whystall.sim.compiled import compiled
+from whystall.sim.compiled import compiled, compiled_part
 from whystall.sim.timing.code import Code, Kind, Pipe
 from whystall.sim.timing.memory_unit import L1, Memory, serve
 from whystall.sim.timing.streams import Streams
@@ -69,9 +69,10 @@ def run(
     code: Code, streams: Streams, warps: Warps, pipes: Pipes, memory: Memory, log: Log, wakes: Ints
 ) -> None:
     """`wakes` has a place for each scheduler: the first cycle in which it may find something to issue."""
-    slots, schedulers, now = warps.slots, len(wakes), 0
+    # From a literal 0, Numba would compile every stage a second time, for that constant.
+    slots, schedulers, now = warps.slots, len(wakes), wakes[0]
     for first in range(0, slots.shape[1], warps.block_warps):
-        _settle(code, streams, warps, log, first, 0, True)
+        _settle(code, streams, warps, log, first, now)
     while now < NEVER:
         for scheduler in range(schedulers):
             if wakes[scheduler] > now:
@@ -87,7 +88,7 @@ def run(
             else:
                 _prepare(code, streams, warps, log, slot, now + code.gap[instruction])
             if slots[WAKES, slot] == NEVER and _settle(
-                code, streams, warps, log, slot - slot % warps.block_warps, now, False
+                code, streams, warps, log, slot - slot % warps.block_warps, now
             ):
                 for other in range(schedulers):
                     wakes[other] = min(wakes[other], now + 1)
@@ -98,7 +99,7 @@ def run(
         now = max(now + 1, earliest)
 
 
-@compiled
+@compiled_part
 def _choose(
     code: Code,
     streams: Streams,
@@ -127,7 +128,7 @@ def _choose(
     return chosen, soonest
 
 
-@compiled
+@compiled_part
 def _issue(
     code: Code,
     streams: Streams,
@@ -161,7 +162,7 @@ def _issue(
         warps.ready[slot, code.registers[at]], warps.producer[slot, code.registers[at]] = log.done[row], row
 
 
-@compiled
+@compiled_part
 def _prepare(code: Code, streams: Streams, warps: Warps, log: Log, slot: int, unblocked: int) -> None:
     """Finds when the slot's next instruction has its operands. A warp that has none left never wakes."""
     slots = warps.slots
@@ -182,10 +183,8 @@ def _prepare(code: Code, streams: Streams, warps: Warps, log: Log, slot: int, un
             warps.ready[slot, code.registers[at]], warps.producer[slot, code.registers[at]] = ready, producer
 
 
-@compiled
-def _settle(
-    code: Code, streams: Streams, warps: Warps, log: Log, first: int, now: int, is_first: bool
-) -> bool:
+@compiled_part
+def _settle(code: Code, streams: Streams, warps: Warps, log: Log, first: int, now: int) -> bool:
     """If none of a block's warps can run, ends its barrier, or else starts the next block in its place."""
     slots, block = warps.slots, range(first, first + warps.block_warps)
     for slot in block:
@@ -201,7 +200,10 @@ def _settle(
             warp = warps.next_warp[0] + slot - first
             slots[WARP, slot], slots[ROW, slot] = warp, streams.warp_starts[warp]
             # The warps of a block are set up one after another.
-            log.started[warp], log.slot[warp] = now + warps.block_start * (not is_first) + slot - first, slot
+            log.started[warp], log.slot[warp] = (
+                now + warps.block_start * (warp >= slots.shape[1]) + slot - first,
+                slot,
+            )
             for register in range(warps.ready.shape[1]):
                 warps.ready[slot, register] = 0
             _prepare(code, streams, warps, log, slot, log.started[warp])

@@ -11,7 +11,7 @@ from whystall.hardware.gpu import Gpu
 from whystall.profile.arrays import Ints
 from whystall.sim.memory.counting import HEADER, SECTORS, SOURCE
 from whystall.sim.stream import Operation
-from whystall.sim.timing.code import behaviour
+from whystall.sim.timing.code import behaviour, tabulate
 from whystall.sim.timing.lowering import Lowered
 from whystall.sim.timing.ordering import order
 from whystall.sim.timing.sample import Sampler
@@ -37,10 +37,14 @@ class Streams(NamedTuple):
 
 
 class Streamer:
+    """For one kernel, and all of its launches that reach the same code."""
+
     def __init__(self, lowered: Lowered, operations: Sequence[Operation], gpu: Gpu, registers: int) -> None:
         self.instructions = [each for group in lowered.instructions for each in group]
         how = cache(lambda opcode: behaviour(opcode, gpu))
         self.behaviours = [how(each.opcode) for each in self.instructions]
+        self.code, self.registers = tabulate(self.instructions, self.behaviours, gpu)
+        self.operations = len(operations)
         self._starts = np.cumsum([0, *map(len, lowered.instructions)])
         self._texts, self._free = (
             [each.text for each in operations],
@@ -49,31 +53,38 @@ class Streamer:
         self._is_fence = (
             None if lowered.fences is None else np.isin(np.arange(len(operations)), list(lowered.fences))
         )
+        self._skipped = np.zeros(len(operations), np.int64)
+        self._skipped[list(lowered.predicated)] = list(map(len, lowered.predicated.values()))
         self._stretches: dict[bytes, Ints] = {}
         self._warps: dict[bytes, tuple[Ints, Ints]] = {}
         self._ordered = 0
 
     def streams(self, sampler: Sampler) -> Streams:
         lowered = [self._lowered(warp.operation) for warp in sampler.warps]
+        self._warps.clear()
         instruction = np.concatenate([instructions for instructions, _ in lowered])
         lanes, sources = (
             np.concatenate([column[rows] for column, (_, rows) in zip(columns, lowered, strict=True)])
             for columns in ([warp.lanes for warp in sampler.warps], [warp.source for warp in sampler.warps])
         )
+        is_skipped = np.concatenate([rows for _, rows in lowered]) < 0
         records = sampler.records[: sampler.used]
         accesses = _record_starts(records)
         accesses = accesses[np.argsort(records[accesses + SOURCE], kind="stable")]
-        has_accesses = np.array([each.has_accesses for each in self.instructions], bool)[instruction]
+        has_accesses = (
+            np.array([each.has_accesses for each in self.instructions], bool)[instruction] & ~is_skipped
+        )
         first, last = np.zeros((2, len(instruction)), np.int64)
         first[has_accesses] = np.searchsorted(records[accesses + SOURCE], sources[has_accesses], "left")
         last[has_accesses] = np.searchsorted(records[accesses + SOURCE], sources[has_accesses], "right")
         starts = np.cumsum([0, *(len(rows) for _, rows in lowered)])
-        return Streams(starts, instruction, lanes, first, last, accesses, records)
+        return Streams(starts, instruction, lanes * ~is_skipped, first, last, accesses, records)
 
     def _lowered(self, operations: Ints) -> tuple[Ints, Ints]:
-        """A warp's machine instructions, and the row that each comes from."""
+        """A warp's machine instructions, and the row that each comes from, or -1 if no lane runs it."""
         key = operations.tobytes()
         if key not in self._warps:
+            operations, origins = self._with_skipped(operations)
             counts = self._starts[operations + 1] - self._starts[operations]
             rows, ends = np.repeat(np.arange(len(operations)), counts), np.cumsum(counts)
             instructions = np.arange(len(rows)) + (self._starts[operations] - ends + counts)[rows]
@@ -84,8 +95,14 @@ class Streamer:
                 for first, last in zip(firsts, lasts, strict=True):
                     if last - first > 2:
                         positions[first:last] = first + self._ordered_stretch(instructions[first:last])
-            self._warps[key] = instructions[positions], rows[positions]
+            self._warps[key] = instructions[positions], origins[rows[positions]]
         return self._warps[key]
+
+    def _with_skipped(self, operations: Ints) -> tuple[Ints, Ints]:
+        counts = 1 + self._skipped[operations] * (np.diff(operations, append=0) != 1)
+        rows = np.repeat(np.arange(len(operations)), counts)
+        further = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+        return operations[rows] + further, np.where(further, -1, rows)
 
     def _ordered_stretch(self, stretch: Ints) -> Ints:
         key = stretch.tobytes()

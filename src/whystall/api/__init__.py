@@ -1,33 +1,29 @@
-"""What the commands call. The names in `__all__` are public."""
+"""The public API: the names in `__all__`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import numpy as np
+from typing import Literal
 
 from whystall import readers
-from whystall.analysis import annotation
 from whystall.analysis.cpu.choice import CpuChoice
+from whystall.analysis.diff.comparison import compare
+from whystall.analysis.diff.pruning import prune
+from whystall.analysis.diff.sides import Side, sides
 from whystall.analysis.pruning import Limits
-from whystall.analysis.report import build_report
-from whystall.analysis.results import Report
-from whystall.analysis.scan import Scanner, Workers
-from whystall.analysis.selection import select, select_tracks
+from whystall.analysis.results import Notice
+from whystall.analysis.selection import select
 from whystall.analysis.source_text import SourceText
-from whystall.analysis.views.results import View
-from whystall.analysis.views.view import Request, build_view
-from whystall.errors import WhystallError
+from whystall.analysis.views.flat import GROUPINGS
+from whystall.analysis.views.view import Request
+from whystall.api import steps
+from whystall.api.results import Diff, Report, View
+from whystall.errors import ChoiceError, WhystallError
 from whystall.files import replacing
 from whystall.profile import Profile
-from whystall.profile.launch_sums import sums_of
 
-if TYPE_CHECKING:
-    from whystall.hardware.gpu import Gpu
-
-__all__ = ["Profile", "Report", "analyze", "read", "simulate"]
+__all__ = ["Diff", "Profile", "Report", "View", "analyze", "diff", "read", "save", "simulate", "view"]
 
 
 def read(*paths: str | os.PathLike[str]) -> Profile:
@@ -65,28 +61,11 @@ def simulate(
 
     if not files:
         raise WhystallError("there is no file to simulate")
-    call, device = Call(kernel, grid, block, shared_bytes, args), None if gpu is None else _gpu(gpu)
+    call, device = Call(kernel, grid, block, shared_bytes, args), None if gpu is None else steps.find_gpu(gpu)
     options = Options(max_steps or DEFAULT_STEPS, sample_blocks or None, seed, progress)
     if isinstance(files[0], str) and "\n" in files[0]:
         return simulate_ptx(files[0], "PTX", call, device, options)
     return simulate_files(list(map(Path, files)), call, nvcc_flags, device, options)
-
-
-def demo(gpu: str | None) -> Profile:
-    from whystall.hardware.gpu import DEFAULT_GPU
-    from whystall.sim.demo import simulate_demo
-
-    return simulate_demo(_gpu(gpu or DEFAULT_GPU))
-
-
-def _gpu(given: str | os.PathLike[str]) -> "Gpu":
-    from whystall.hardware.gpu import load_gpu
-    from whystall.hardware.gpu_from_profile import gpu_of
-
-    name = os.fspath(given)
-    # A name has no suffix, so a program in the working folder that is called a100 does no harm.
-    is_report = Path(name).suffix.lower() not in ("", ".toml") or (os.sep in name and ".toml" not in name)
-    return gpu_of(read(name), name) if is_report else load_gpu(name)
 
 
 def analyze(
@@ -107,22 +86,72 @@ def analyze(
     Raises WhystallError, listing the choices, if nothing matches.
     """
     choice = CpuChoice(cpu, None if metrics_file is None else Path(metrics_file))
-    return report(profile, kernel, launch, source_dirs, Limits.uniform(limit), choice)
+    return Report._of(steps.report(profile, kernel, launch, source_dirs, Limits.uniform(limit), choice))
 
 
-def report(
+def view(
     profile: Profile,
-    kernel: str | None,
-    launch: int | None,
-    source_dirs: Sequence[str | os.PathLike[str]],
-    limits: Limits,
-    cpu: CpuChoice,
-    workers: Workers | None = None,
-) -> Report:
-    """`analyze`, with a limit for each list and a progress bar."""
-    return build_report(
-        profile, select(profile, kernel, launch), SourceText(profile, source_dirs), limits, workers, cpu
+    kind: Literal["flat", "top-down", "callers"] = "flat",
+    *,
+    by: Literal["function", "line", "loop", "file", "module"] = "function",
+    metric: str | None = None,
+    derive: Mapping[str, str] | None = None,
+    stats: bool = False,
+    focus: str | None = None,
+    tracks: Sequence[str] = (),
+    kernel: str | None = None,
+    launch: int | None = None,
+    limit: int | None = None,
+    depth: int | None = None,
+    hot: bool = False,
+    lines: bool = False,
+) -> View:
+    """Where the cost is, as `top` shows it, or through which calls, as `tree` does.
+
+    The arguments are those commands' options. `derive` maps names to formulas, and `tracks` are conditions
+    such as "rank=0-3".
+    """
+    for given, choices in ((kind, ("flat", "top-down", "callers")), (by, GROUPINGS)):
+        if given not in choices:
+            raise ChoiceError(f"there is no view '{given}'", choices)
+    request = Request(
+        view=kind,
+        by=by,
+        metric=metric,
+        derive=derive or {},
+        stats=stats,
+        focus=focus,
+        limit=limit,
+        depth=depth,
+        hot=hot,
+        with_lines=lines,
     )
+    conditions = [tracks] if isinstance(tracks, str) else tracks
+    return View._of(steps.view(profile, request, tracks=conditions, kernel=kernel, launch=launch))
+
+
+def diff(
+    before: Profile,
+    after: Profile,
+    *,
+    pairs: Sequence[tuple[str, str]] = (),
+    by: Literal["function", "line"] | None = None,
+    kernel: str | None = None,
+    source_dirs: Sequence[str | os.PathLike[str]] = (),
+    limit: int | None = None,
+    cpu: str | None = None,
+) -> Diff:
+    """What changed: in time, by cause, by place, and among the findings.
+
+    Kernels pair by name, and so does one that is left on each side. `pairs` names others, or two kernels of
+    one profile that is given twice. `by` is by default the line for a kernel and the function for a program.
+    """
+
+    def side(profile: Profile) -> tuple[list[Side], list[Notice]]:
+        return sides(profile, select(profile, kernel, None), SourceText(profile, source_dirs), CpuChoice(cpu))
+
+    old = side(before)
+    return Diff._of(prune(compare(old, old if after is before else side(after), pairs, by), limit, limit))
 
 
 def save(
@@ -136,40 +165,3 @@ def save(
 
     with replacing(Path(path)) as file:
         saved.write(replace(profile, sources=SourceText(profile, source_dirs).shareable()), file)
-
-
-def view(
-    profile: Profile,
-    request: Request,
-    *,
-    tracks: Sequence[str] = (),
-    kernel: str | None = None,
-    launch: int | None = None,
-    workers: Workers | None = None,
-) -> View:
-    """What `top` and `tree` show. `tracks` are conditions on labels, such as "rank=0-3"."""
-    chosen = select_tracks(profile, tracks)
-    if kernel is not None or launch is not None:
-        subjects = select(profile, kernel, launch)
-        chosen = np.intersect1d(chosen, np.concatenate([subject.tracks for subject in subjects]))
-        chosen = np.union1d(chosen, sums_of(profile.tracks, chosen))
-        if subjects[0].roots is not None and request.focus is None:
-            request = replace(request, focus=kernel)
-    return build_view(Scanner(profile, chosen, workers), request)
-
-
-def annotate(
-    profile: Profile,
-    *,
-    kernel: str | None = None,
-    launch: int | None = None,
-    source_dirs: Sequence[str | os.PathLike[str]] = (),
-    limit: int | None = None,
-    instructions: bool = False,
-    cpu: CpuChoice,
-) -> annotation.Annotation:
-    """The lines of `analyze`, laid out in their files. Only the `source` command offers it."""
-    source = SourceText(profile, source_dirs)
-    return annotation.annotate(
-        profile, select(profile, kernel, launch), source, limit, cpu, instructions=instructions
-    )

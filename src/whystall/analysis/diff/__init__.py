@@ -1,0 +1,1 @@
+"""What changed between two runs: in time, by cause and by place."""

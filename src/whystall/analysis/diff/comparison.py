@@ -1,0 +1,159 @@
+"""Puts a comparison together."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from whystall.analysis.diff import places
+from whystall.analysis.diff.noise import noise
+from whystall.analysis.diff.pairing import pair_up
+from whystall.analysis.diff.results import CauseChange, Comparison, Diff, Unpaired
+from whystall.analysis.diff.sides import Side
+from whystall.analysis.results import Finding, Notice
+from whystall.profile.vocabulary import UNACCOUNTED
+
+# What an input lacks matters less to a comparison than what makes its figures doubtful.
+_NOT_REPEATED = ("no-lines", "no-blame", "no-causes", "assumed-gpu")
+
+
+def compare(
+    before: tuple[list[Side], list[Notice]],
+    after: tuple[list[Side], list[Notice]],
+    by_hand: Sequence[tuple[str, str]],
+    by: str | None,
+) -> Diff:
+    """Nothing is cut yet. `by` is by default the line for a kernel, and the function for a program."""
+    pairs, *left = pair_up(before[0], after[0], by_hand)
+    gone, new = (
+        [Unpaired(s.result.name, s.result.short_name, s.seconds, s.result.findings) for s in each]
+        for each in left
+    )
+    return Diff(
+        warnings=list(_warnings(before[1], after[1])),
+        subjects=[_comparison(*pair, by) for pair in pairs],
+        only_before=gone,
+        only_after=new,
+    )
+
+
+def _comparison(before: Side, after: Side, by: str | None) -> Comparison:
+    old, new = before.result, after.result
+    speedup, (chance, origin) = _speedup(before, after), noise(before, after)
+    lines = places.pair_lines(old.lines, new.lines)
+    by_line = by == "line" or (by is None and old.kind == "kernel")
+    rows = places.line_changes(lines, before, after) if by_line else places.function_changes(before, after)
+    has_places = (
+        old.line_metric
+        and new.line_metric
+        and (not by_line or len({any(row.line for row in s.lines) for s in (old, new)}) == 1)
+    )
+    return Comparison(
+        before=old.name,
+        after=new.name,
+        short_name=" → ".join(dict.fromkeys((old.short_name, new.short_name))),
+        seconds_before=before.seconds,
+        seconds_after=after.seconds,
+        speedup=speedup,
+        verdict=_verdict(speedup, chance),
+        noise=chance,
+        noise_from=origin,
+        differences=list(_differences(before, after)),
+        causes=_causes(before, after),
+        rows=list(rows) if has_places else [],
+        calls=places.call_changes(before, after),
+        findings_gone=[
+            each for each in old.findings if each.rule not in {other.rule for other in new.findings}
+        ],
+        findings_new=[each for each in new.findings if _is_new(each, old.findings, lines)],
+    )
+
+
+def _verdict(speedup: float | None, chance: float) -> Literal["faster", "slower", "same", "unknown"]:
+    if speedup is None:
+        return "unknown"
+    return "faster" if speedup > 1 + chance else "slower" if 1 / speedup > 1 + chance else "same"
+
+
+def _speedup(before: Side, after: Side) -> float | None:
+    """From cycles where there are no times."""
+    if before.seconds and after.seconds:
+        return before.seconds / after.seconds
+    old, new = (
+        side.result.cycles and side.result.cycles / (side.result.launches or 1) for side in (before, after)
+    )
+    return old / new if old and new else None
+
+
+def _is_new(finding: Finding, earlier: Sequence[Finding], lines: Sequence[places.LinePair]) -> bool:
+    """A rule that held before counts only if it now points at a line that is new, with more to gain."""
+    known = next((each for each in earlier if each.rule == finding.rule), None)
+    if known is None:
+        return True
+    place = finding.file, finding.line
+    pair = next((pair for pair in lines if pair.after and (pair.after.file, pair.after.line) == place), None)
+    is_new_line = bool(finding.line and known.line and pair and pair.before is None)
+    return is_new_line and (finding.gain.expected or 0) > (known.gain.expected or 0)
+
+
+def _causes(before: Side, after: Side) -> list[CauseChange]:
+    nodes = {
+        c.id: c
+        for side in (before, after)
+        for result in side.results
+        for c in result.causes
+        if not c.indicator
+    }
+    changes = []
+    for cause in nodes.values():
+        shares = [_share(side, cause.id, cause.parent) for side in (before, after)]
+        old, new = (
+            None if share is None else side.seconds and share * side.seconds
+            for side, share in zip((before, after), shares, strict=True)
+        )
+        changes.append(CauseChange(cause.id, cause.parent, cause.title, old, new, shares[0], shares[1]))
+    return changes
+
+
+def _share(side: Side, name: str, parent: str | None) -> float | None:
+    """The mean of the runs that know it. A cause that is not listed beside others that are has nothing."""
+    known = []
+    for result in side.results:
+        siblings = {c.id: c.share for c in result.causes if c.parent == parent and not c.indicator}
+        is_complete = (
+            siblings and None not in siblings.values() and (parent == "stalled" or name.endswith(UNACCOUNTED))
+        )
+        if (share := siblings.get(name, 0 if is_complete else None)) is not None:
+            known.append(share)
+    return sum(known) / len(known) if known else None
+
+
+def _differences(before: Side, after: Side) -> Iterator[str]:
+    old, new = before.result, after.result
+    if old.basis != new.basis:
+        yield f"A {old.basis} run is compared with a {new.basis} one."
+    if old.device and new.device and old.device != new.device:
+        yield f"The devices differ: {old.device}, then {new.device}."
+    shapes = [Counter(filter(None, side.shapes)) for side in (before, after)]
+    if all(shapes) and shapes[0].keys() != shapes[1].keys():
+        first, second = (_shapes(each) for each in shapes)
+        yield f"The launches differ in shape: {first}, then {second}."
+    if old.launches and new.launches and old.launches != new.launches:
+        yield f"The number of launches differs: {old.launches:,}, then {new.launches:,}. Times are of one."
+    if old.line_metric and new.line_metric and old.line_metric != new.line_metric:
+        yield f"Places are shares of {old.line_metric}, then of {new.line_metric}."
+
+
+def _shapes(shapes: Counter[tuple[int, int]]) -> str:
+    (blocks, threads), _ = shapes.most_common(1)[0]
+    return f"{blocks:,} blocks of {threads:,}" + " and others" * (len(shapes) > 1)
+
+
+def _warnings(before: Sequence[Notice], after: Sequence[Notice]) -> Iterator[Notice]:
+    for notice in dict.fromkeys([*before, *after]):
+        if notice.code not in _NOT_REPEATED or notice.code not in {each.code for each in before} & {
+            each.code for each in after
+        }:
+            side = (
+                "" if notice in before and notice in after else "Before: " if notice in before else "After: "
+            )
+            yield Notice(notice.code, side + notice.message)

@@ -1,0 +1,118 @@
+"""The results as the API gives them: they show themselves in a notebook, and become data frames."""
+
+import io
+from collections.abc import Sequence
+from typing import Any, Self
+
+import msgspec
+from rich.console import Console
+from rich.text import Text
+
+from whystall.analysis import results
+from whystall.analysis.diff import results as diff_results
+from whystall.analysis.diff.pruning import prune
+from whystall.analysis.views import results as view_results
+from whystall.errors import ChoiceError, WhystallError
+from whystall.reports.text import diff as diff_text
+from whystall.reports.text import report as report_text
+from whystall.reports.text import view as view_text
+
+_WIDTH = 110
+_MOST_ROWS_SHOWN = 50
+_HTML = '<pre style="line-height: 1.2; overflow-x: auto">{code}</pre>'
+
+
+class _Result:
+    __slots__ = ()
+
+    def _text(self) -> Sequence[Text]:
+        raise NotImplementedError
+
+    @classmethod
+    def _of(cls, plain: msgspec.Struct) -> Self:
+        return cls(**msgspec.structs.asdict(plain))
+
+    def __str__(self) -> str:
+        """What the command prints."""
+        return "\n".join(line.plain.rstrip() for line in self._text())
+
+    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        console = Console(file=io.StringIO(), record=True, soft_wrap=True, force_jupyter=False)
+        console.print(*self._text(), sep="\n")
+        return console.export_html(code_format=_HTML, inline_styles=True)
+
+
+class Report(_Result, results.Report, frozen=True):
+    """Its attributes are the fields of the JSON."""
+
+    def to_pandas(self, table: str = "subjects") -> Any:
+        """`subjects`, or a list that each has, such as `causes`, `lines` or `findings`."""
+        return _of_subjects(self.subjects, results.Subject, table)
+
+    def _text(self) -> Sequence[Text]:
+        return report_text.render(self, _WIDTH, None)
+
+
+class View(_Result, view_results.View, frozen=True):
+    """Its attributes are the fields of the JSON."""
+
+    def to_pandas(self) -> Any:
+        """Its rows."""
+        return _frame(msgspec.to_builtins(self.rows))
+
+    def _text(self) -> Sequence[Text]:
+        shown = view_text.render(msgspec.structs.replace(self, rows=self.rows[:_MOST_ROWS_SHOWN]), _WIDTH)
+        more = len(self.rows) - _MOST_ROWS_SHOWN
+        return [*shown, Text(f"and {more:,} more rows", "dim")] if more > 0 else shown
+
+
+class Diff(_Result, diff_results.Diff, frozen=True):
+    """Its attributes are the fields of the JSON."""
+
+    def to_pandas(self, table: str = "subjects") -> Any:
+        """`subjects`, or a list that each has, such as `causes`, `rows` or `findings_new`."""
+        return _of_subjects(self.subjects, diff_results.Comparison, table)
+
+    def _text(self) -> Sequence[Text]:
+        return diff_text.render(prune(self, diff_text.ROWS_BY_DEFAULT, diff_text.PAIRS_BY_DEFAULT), _WIDTH)
+
+
+def _of_subjects(subjects: Sequence[Any], kind: type[msgspec.Struct], table: str) -> Any:
+    fields = msgspec.inspect.type_info(kind)
+    assert isinstance(fields, msgspec.inspect.StructType)
+    tables = [
+        f.name
+        for f in fields.fields
+        if isinstance(getattr(f.type, "item_type", None), msgspec.inspect.StructType)
+    ]
+    if table == "subjects":
+        return _frame(msgspec.to_builtins(subjects))
+    if table not in tables:
+        raise ChoiceError(f"there is no table '{table}'", ["subjects", *tables])
+    return _frame(
+        [
+            {"subject": each.short_name} | row
+            for each in subjects
+            for row in msgspec.to_builtins(getattr(each, table))
+        ]
+    )
+
+
+def _frame(rows: list[dict[str, Any]]) -> Any:
+    """What is nested becomes columns such as `gain.expected`. Lists of objects are left out."""
+    try:
+        import pandas
+    except ImportError:
+        raise WhystallError("a data frame needs pandas: `pip install pandas`") from None
+    nested = {
+        name
+        for row in rows
+        for name, value in row.items()
+        if isinstance(value, list) and name != "bottleneck"
+    }
+    return pandas.json_normalize(
+        [{name: value for name, value in row.items() if name not in nested} for row in rows]
+    )

@@ -1,0 +1,125 @@
+"""The words and the choice of rows that every form of a comparison shares."""
+
+from collections.abc import Iterator, Sequence
+
+from whystall.analysis.diff.pruning import size
+from whystall.analysis.diff.results import CauseChange, Comparison, Diff, RowChange
+from whystall.reports.text import words
+
+HEADINGS = ("before", "after", "change")
+_NOISE = {
+    "launches": "from the launches",
+    "runs": "from the runs",
+    "intervals": "from the intervals",
+    "model": "for a simulation",
+    "default": "by default, with no repeats",
+}
+# A row that changed by less of the time than this tells nothing.
+_LEAST_CHANGE = 0.005
+_MOST_NAMED = 8
+
+
+def verdict(each: Comparison) -> str:
+    if each.speedup is None or each.verdict == "same":
+        return "unknown" if each.speedup is None else "same"
+    return f"{max(each.speedup, 1 / each.speedup):.2f}x {each.verdict}"
+
+
+def outcome(each: Comparison) -> str:
+    if each.speedup is None:
+        return "The verdict is unknown, since a side has no time."
+    said = (
+        f"The same, within noise ({1 / each.speedup - 1:+.1%})" if each.verdict == "same" else verdict(each)
+    )
+    has_times = each.seconds_before and each.seconds_after
+    times = (
+        f": {words.duration(each.seconds_before)} → {words.duration(each.seconds_after)}"
+        if has_times
+        else " in cycles"
+    )
+    return f"{said}{times}. Noise is {each.noise:.1%}, {_NOISE[each.noise_from]}."
+
+
+def unpaired(diff: Diff) -> Iterator[str]:
+    for side, listed in (("before", diff.only_before), ("after", diff.only_after)):
+        names = [
+            each.short_name + f" ({words.duration(each.seconds)})" * bool(each.seconds) for each in listed
+        ]
+        if names:
+            more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+            yield f"Only {side}: {', '.join(names[:_MOST_NAMED])}{more}."
+    if diff.only_before and diff.only_after:
+        yield "`--pair BEFORE AFTER` pairs two by hand."
+    if diff.more_subjects:
+        yield f"{words.plural(diff.more_subjects, 'more pair')} are not shown."
+
+
+def worth_detail(diff: Diff) -> list[Comparison]:
+    """Largest change first."""
+    changed = [
+        each
+        for each in diff.subjects
+        if each.verdict != "same" or each.findings_new or len(diff.subjects) == 1
+    ]
+    return sorted(changed, key=lambda each: -abs((each.seconds_after or 0) - (each.seconds_before or 0)))
+
+
+def telling_causes(each: Comparison, *, is_whole: bool = False) -> list[CauseChange]:
+    known = [cause for cause in each.causes if cause.share_before or cause.share_after]
+    return [cause for cause in known if is_whole or cause.parent is None or _tells(cause, each)]
+
+
+def telling_rows(each: Comparison) -> list[RowChange]:
+    """None if one has all the time on both sides."""
+    rows = [row for row in each.rows if _tells(row, each)]
+    return [] if rows and min(rows[0].share_before, rows[0].share_after) > 1 - _LEAST_CHANGE else rows
+
+
+def changed_path(each: Comparison) -> list[RowChange]:
+    """From the top through the call that changed most, while it has half of its caller's change."""
+    path: list[RowChange] = []
+    for row in each.calls:
+        if (
+            row.depth != len(path)
+            or row.folded
+            or not _tells(row, each)
+            or (path and 2 * size(row) < size(path[-1]))
+        ):
+            break
+        path.append(row)
+    return path[-_MOST_NAMED:]
+
+
+def name(row: CauseChange | RowChange) -> str:
+    if isinstance(row, CauseChange):
+        return words.printable(row.title)
+    return words.printable(row.name) + f" (was {row.line_before})" * (row.line_before not in (None, row.line))
+
+
+def depth(row: CauseChange | RowChange, rows: Sequence[CauseChange | RowChange]) -> int:
+    if isinstance(row, CauseChange):
+        return int(row.parent is not None)
+    return (row.depth or 0) - ((rows[0].depth or 0) if isinstance(rows[0], RowChange) else 0)
+
+
+def cells(row: CauseChange | RowChange) -> tuple[str, str, str]:
+    """In seconds where they are known, and else as shares."""
+    old, new = row.seconds_before, row.seconds_after
+    shares = row.share_before, row.share_after
+    if old is not None and new is not None:
+        change = "+" * (new > old) + words.duration(new - old)
+        return words.duration(old) if old else "-", words.duration(new) if new else "-", change
+    if shares[0] is not None and shares[1] is not None:
+        return words.percent(shares[0]), words.percent(shares[1]), f"{shares[1] - shares[0]:+.1%}"
+    return (
+        words.duration(old) or words.percent(shares[0]),
+        words.duration(new) or words.percent(shares[1]),
+        "",
+    )
+
+
+def _tells(row: CauseChange | RowChange, each: Comparison) -> bool:
+    has_times = row.seconds_before is not None and row.seconds_after is not None
+    return size(row) >= _LEAST_CHANGE * (
+        max(each.seconds_before or 0, each.seconds_after or 0) if has_times else 1
+    )

@@ -1,0 +1,44 @@
+"""A comparison."""
+
+from collections.abc import Iterator
+
+from whystall.analysis.diff.results import Comparison, Diff
+from whystall.reports import comparing
+from whystall.reports.markdown.writing import INDENT, code, document, finding, notices, prose, table
+from whystall.reports.text import words
+
+# Hosts refuse a comment beyond about 65,000 characters.
+_MOST_DETAILED = 10
+
+
+def render(diff: Diff) -> bytes:
+    rows = (
+        [
+            code(s.short_name),
+            words.duration(s.seconds_before),
+            words.duration(s.seconds_after),
+            comparing.verdict(s),
+        ]
+        for s in diff.subjects
+    )
+    ranking = table(("", "before", "after", "verdict"), rows, [1, 2]) if len(diff.subjects) > 1 else ""
+    details = (block for each in comparing.worth_detail(diff)[:_MOST_DETAILED] for block in _comparison(each))
+    added = "\n".join(finding(each, "- New:") for subject in diff.only_after for each in subject.findings)
+    return document([ranking, *details, *map(prose, comparing.unpaired(diff)), added, notices(diff.warnings)])
+
+
+def _comparison(each: Comparison) -> Iterator[str]:
+    yield f"### {code(each.short_name)}"
+    yield "<br>\n".join(map(prose, [comparing.outcome(each), *each.differences]))
+    causes = (
+        [INDENT * bool(c.parent) + prose(c.title), *comparing.cells(c)]
+        for c in comparing.telling_causes(each)
+    )
+    yield table(("cause", *comparing.HEADINGS), causes, [1, 2, 3])
+    rows = (
+        [code(comparing.name(row)), *comparing.cells(row), code(row.text or "")]
+        for row in comparing.telling_rows(each)
+    )
+    yield table(("place", *comparing.HEADINGS, ""), rows, [1, 2, 3])
+    gone = [f"- Gone: {prose(old.title)} ({code(old.rule)})" for old in each.findings_gone]
+    yield "\n".join([*(finding(new, "- New:") for new in each.findings_new), *gone])

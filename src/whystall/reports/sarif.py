@@ -1,0 +1,93 @@
+"""Findings as SARIF 2.1.0, which code hosts show beside the lines."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from whystall.analysis.diff.results import Diff
+from whystall.analysis.results import Finding, Notice, Report
+from whystall.hardware.explanation import topic
+from whystall.reports.text.findings import gain
+
+_LEAST_GAIN_OF_A_WARNING = 0.05
+
+
+def render(report: Report) -> bytes:
+    return _log(
+        [(subject.short_name, each) for subject in report.subjects for each in subject.findings],
+        report.warnings,
+    )
+
+
+def render_diff(diff: Diff) -> bytes:
+    """Only what is new."""
+    found = [(subject.short_name, each) for subject in diff.subjects for each in subject.findings_new]
+    found += [(subject.short_name, each) for subject in diff.only_after for each in subject.findings]
+    return _log(found, diff.warnings)
+
+
+def _log(findings: Sequence[tuple[str, Finding]], warnings: Iterable[Notice]) -> bytes:
+    rules = list(dict.fromkeys(finding.rule for _, finding in findings))
+    notes = [
+        {"level": "warning", "descriptor": {"id": each.code}, "message": _message(each.message)}
+        for each in warnings
+    ]
+    run = {
+        "tool": {
+            "driver": {"name": "whystall", "version": version("whystall"), "rules": list(map(_rule, rules))}
+        },
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notes}],
+        "results": [_result(subject, finding, rules.index(finding.rule)) for subject, finding in findings],
+    }
+    return msgspec.json.format(msgspec.json.encode({"version": "2.1.0", "runs": [run]}), indent=2) + b"\n"
+
+
+def _rule(name: str) -> dict[str, Any]:
+    said = topic(name).explanation
+    texts = {"shortDescription": said.summary, "fullDescription": said.meaning, "help": said.confirm}
+    described = {key: {"text": " ".join(text.split())} for key, text in texts.items()}
+    return {"id": name, **described, "properties": {"tags": ["performance"]}}
+
+
+def _result(subject: str, finding: Finding, rule: int) -> dict[str, Any]:
+    location: dict[str, Any] = {
+        "logicalLocations": [{"name": finding.function or subject, "kind": "function"}]
+    }
+    if finding.file and finding.line:
+        region = {"startLine": finding.line} | ({"snippet": {"text": finding.text}} if finding.text else {})
+        location["physicalLocation"] = {"artifactLocation": {"uri": _uri(finding.file)}, "region": region}
+    # The same from run to run, though lines move and figures change.
+    identity = hashlib.sha256(
+        f"{finding.rule} {subject.rpartition(' → ')[2]}".encode(errors="replace")
+    ).hexdigest()
+    return {
+        "ruleId": finding.rule,
+        "ruleIndex": rule,
+        "level": "warning" if (finding.gain.expected or 0) >= _LEAST_GAIN_OF_A_WARNING else "note",
+        "message": _message(
+            f"{finding.title} in {subject}: {gain(finding.gain)}. {finding.evidence} {finding.fix}"
+        ),
+        "locations": [location],
+        "partialFingerprints": {"ruleAndSubject/v1": identity[:32]},
+        "properties": {"expectedGain": finding.gain.expected, "gainAtMost": finding.gain.at_most},
+    }
+
+
+def _message(text: str) -> dict[str, str]:
+    """Square brackets would make a link."""
+    return {"text": re.sub(r"[\[\]]", r"\\\g<0>", text)}
+
+
+def _uri(file: str) -> str:
+    """Relative for a file under the working folder, since that is how a host finds it in a checkout."""
+    path, here = PurePosixPath(file.replace("\\", "/")), PurePosixPath(Path.cwd().as_posix())
+    if path.is_relative_to(here):
+        return quote(str(path.relative_to(here)))
+    is_absolute = re.match("/|[A-Za-z]:/", str(path))
+    return f"file:///{quote(str(path).lstrip('/'), safe='/:')}" if is_absolute else quote(str(path))
