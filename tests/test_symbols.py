@@ -47,6 +47,10 @@ def test_names_are_as_long_as_it_takes_to_tell_them_apart():
     ]
 
 
+def test_demangling_drops_abi_tags():
+    assert demangle("_ZN8__main__5scaleB2v1B4cw51Ef") == "__main__::scale(float)"
+
+
 def test_demangling_leaves_other_names_alone():
     assert demangle("_Z3addPfi") == "add(float*, int)"
     assert [demangle(name) for name in ("i", "_Zbroken", "main")] == ["i", "_Zbroken", "main"]

@@ -65,6 +65,7 @@ def _scope(evidence: KernelEvidence) -> Scope:
     coverage = {
         "with_lines": float(lines.shares[lines.has_line].sum()) if lines.metric else math.nan,
         "with_reasons": float(weights[~np.isnan(reasons[0])].sum() / weights.sum()) if reasons else math.nan,
+        "simulated": float(evidence.subject.is_simulated),
     }
 
     def lookup(name: str) -> Floats | float:

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from whystall import readers
+from whystall import exports, readers
 from whystall.analysis.cpu.choice import CpuChoice
 from whystall.analysis.diff.comparison import compare
 from whystall.analysis.diff.pruning import prune
@@ -20,7 +19,6 @@ from whystall.analysis.views.view import Request
 from whystall.api import steps
 from whystall.api.results import Diff, Report, View
 from whystall.errors import ChoiceError, WhystallError
-from whystall.files import replacing
 from whystall.profile import Profile
 
 __all__ = ["Diff", "Profile", "Report", "View", "analyze", "diff", "read", "save", "simulate", "view"]
@@ -155,13 +153,20 @@ def diff(
 
 
 def save(
-    profile: Profile, path: str | os.PathLike[str], *, source_dirs: Sequence[str | os.PathLike[str]] = ()
-) -> None:
-    """Writes a `.whystall` file, whole or not at all.
+    profile: Profile,
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,  # noqa: A002
+    metric: str | None = None,
+    subject: str | None = None,
+    cpu: str | None = None,
+    source_dirs: Sequence[str | os.PathLike[str]] = (),
+) -> list[Notice]:
+    """Writes what `export` does, whole or not at all, and returns its warnings.
 
-    It carries the source files that lie under the working folder or `source_dirs`.
+    Without a `format` the suffix tells it. A `.whystall` file carries the source files that lie under the
+    working folder or `source_dirs`.
     """
-    from whystall.profile import saved
-
-    with replacing(Path(path)) as file:
-        saved.write(replace(profile, sources=SourceText(profile, source_dirs).shareable()), file)
+    return exports.export(
+        profile, path, format, metric=metric, subject=subject, cpu=CpuChoice(cpu), source_dirs=source_dirs
+    )

@@ -7,6 +7,7 @@ import click
 
 from whystall.cli.analyze import analyze
 from whystall.cli.diff import diff
+from whystall.cli.drgpu import drgpu
 from whystall.cli.explain import explain
 from whystall.cli.export import export
 from whystall.cli.record import record
@@ -41,7 +42,7 @@ class _Whystall(click.Group):
 
 @click.group(
     cls=_Whystall,
-    commands=[analyze, top, tree, source, diff, record, sim, export, demo, explain],
+    commands=[analyze, top, tree, source, diff, record, sim, export, demo, explain, drgpu],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="whystall")
@@ -59,6 +60,7 @@ def main() -> None:
       whystall report.ncu-rep            causes, lines and advice
       whystall source report.ncu-rep     the hot lines in their files
       whystall diff old.ncu-rep new.ncu-rep   did the change help?
+      whystall export perf.data -o run.pb.gz   for pprof
       whystall top database --stats      an HPCToolkit database's costs, across ranks
       whystall explain long_scoreboard   what a cause or a rule means
     """

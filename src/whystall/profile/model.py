@@ -1,9 +1,11 @@
 """The Profile and its parts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from whystall.profile.arrays import Floats, Ints, Mask
 from whystall.profile.code import Code
@@ -135,6 +137,11 @@ class Profile:
     folder: Path | None = None
     """Where the input keeps copies of source files, under their relative paths."""
     timeline: Timeline | None = None
+
+    def with_facts(self, facts: Mapping[str, float]) -> "Profile":
+        """Each is to hold for every track."""
+        added = {name: np.full(len(self.tracks), float(value)) for name, value in facts.items()}
+        return replace(self, tracks=replace(self.tracks, facts={**self.tracks.facts, **added}))
 
     def parts_of(self, name: str) -> list[str]:
         """A metric itself, or the members of a family."""

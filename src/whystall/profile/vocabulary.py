@@ -71,6 +71,8 @@ VOCABULARY = {
     "divergent_branches": _summed("branches"),
     "instruction_mix": _summed("instructions", family=Family.PARTS),  # by unit
     "thread_instruction_mix": _summed("lanes", family=Family.ALIKE),
+    "fp32_operations": _summed("operations"),  # additions and multiplications; a fused one is two
+    "fp64_operations": _summed("operations"),
     "routine_instructions": _summed("instructions"),  # in the compiler's routines for division and the like
     "code_size": _agreed("instructions"),  # distinct ones that were executed
     "latency": _summed("lane-cycles"),  # from issue to completion
@@ -140,11 +142,16 @@ VOCABULARY = {
     "shared_bytes_reserved": _agreed("bytes"),  # by the driver, in each block
     "l2_bytes": _agreed("bytes"),
     "memory_bytes": _agreed("bytes"),
+    "l1_latency": _agreed("cycles"),  # of a load that is served there, from issue to use
+    "l2_latency": _agreed("cycles"),
+    "dram_latency": _agreed("cycles"),
     "rated_clock_mhz": _agreed("MHz"),
     "rated_dram_gb_per_second": _agreed("GB/s"),
     # Its peaks at the clocks of the launch, which a profiler holds below the rated ones
     "clock_mhz": Term("MHz", Combine.MEAN),
     "dram_gb_per_second": Term("GB/s", Combine.MEAN),
+    "fp32_peak": Term("operations/s", Combine.MEAN),
+    "fp64_peak": Term("operations/s", Combine.MEAN),
     "l2_bytes_per_cycle": Term("bytes", Combine.MEAN),  # towards the SMs, in one of their cycles
 }
 

@@ -24,8 +24,8 @@ def demangle(symbol: str) -> str:
         name = pycxxfilt.demangle(symbol) if symbol.startswith(("_Z", "_R")) else None
     except ValueError:
         name = None
-    # nvcc puts a file's static functions in a namespace of its own making.
-    return _plain_rust(re.sub(r"_INTERNAL_\w+::", "", name or symbol))
+    # nvcc puts a file's static functions in a namespace of its own making. Numba's ABI tags fill a line.
+    return _plain_rust(re.sub(r"_INTERNAL_\w+::|\[abi:\w+\]", "", name or symbol))
 
 
 def _plain_rust(name: str) -> str:

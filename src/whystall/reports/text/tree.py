@@ -76,10 +76,11 @@ def tree(subject: Subject, width: int, detail: Detail) -> Iterator[Text]:
         if row.cause in explained:
             indicators = children[row.cause.id, True]
             if detail.causes_with_indicators is not None:
-                indicators = _selected([each for each in indicators if each.detail not in said])
+                indicators = chief_indicators([each for each in indicators if each.detail not in said])
                 said |= {each.detail for each in indicators}
             stem = row.below + ("│ " if any(other.cause.parent == row.cause.id for other in rows) else "  ")
-            yield from (Text(line, "dim") for line in _packed(_phrases(indicators, subject), stem, width))
+            phrases = indicator_phrases(indicators, subject)
+            yield from (Text(line, "dim") for line in words.packed(phrases, stem, width))
 
 
 def _is_shown(cause: Cause, subject: Subject, detail: Detail) -> bool:
@@ -139,7 +140,7 @@ def _where(cause: Cause, room: int, *, has_lines: bool) -> str:
     return f"  {both if len(both) <= room or not names else words.clipped_start(names[0], room)}"
 
 
-def _selected(indicators: Sequence[Cause]) -> list[Cause]:
+def chief_indicators(indicators: Sequence[Cause]) -> list[Cause]:
     """Of a family, such as the pipes, the three largest."""
     families = [
         indicator.id.rpartition(".")[0] if indicator.id.count(".") > 1 else None for indicator in indicators
@@ -149,19 +150,9 @@ def _selected(indicators: Sequence[Cause]) -> list[Cause]:
     ]
 
 
-def _phrases(indicators: Sequence[Cause], subject: Subject) -> list[str]:
+def indicator_phrases(indicators: Sequence[Cause], subject: Subject) -> list[str]:
     if subject.basis == "simulated":
         return [each.detail or "" for each in indicators]
     modelled = [each.detail or "" for each in indicators if each.basis == "modelled"]
     measured = [each.detail or "" for each in indicators if each.basis != "modelled"]
     return measured + ([f"modelled {', '.join(modelled)}"] if modelled else [])
-
-
-def _packed(phrases: Sequence[str], indent: str, width: int) -> list[str]:
-    lines: list[str] = []
-    for phrase in phrases:
-        if lines and len(lines[-1]) + len(phrase) + 3 <= width:
-            lines[-1] += f" · {phrase}"
-        else:
-            lines.append(indent + phrase)
-    return lines

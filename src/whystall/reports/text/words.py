@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
@@ -47,6 +48,16 @@ def wrapped(text: str, width: int, indent: str = "", first: str | None = None) -
         break_on_hyphens=False,
     )
     return [line.replace(_UNBROKEN_SPACE, " ") for line in lines]
+
+
+def packed(phrases: Sequence[str], indent: str, width: int) -> list[str]:
+    lines: list[str] = []
+    for phrase in phrases:
+        if lines and len(lines[-1]) + len(phrase) + 3 <= width:
+            lines[-1] += f" · {phrase}"
+        else:
+            lines.append(indent + phrase)
+    return lines
 
 
 def percent(share: float | None) -> str:

@@ -1,0 +1,59 @@
+"""whystall drgpu"""
+
+from pathlib import Path
+
+import click
+
+from whystall.cli import options
+from whystall.cli.output import Output
+from whystall.errors import InputError
+
+_FOLDER = "dots"
+
+
+@click.command(short_help="The tree as a picture, with DrGPU's flags.")
+@click.option(
+    "-i", "--report-path", "raw", metavar="RAW.csv", required=True, help="The raw page, or a report."
+)
+@click.option("-s", "--source", metavar="SOURCE.csv", help="The source page.")
+@click.option("-c", "--memoryconfig", "gpu", metavar="GPU", help="A name or an .ini file, for the latencies.")
+@click.option(
+    "-o", "--output", "name", metavar="NAME", help="The default is the report's, without its suffix."
+)
+@click.option("-id", "--id", "launch", metavar="N", type=int, default=0, help="The launch, from 0.")
+@click.option("-l", "--log-level", metavar="LEVEL", expose_value=False, help="Accepted, and without effect.")
+@options.source_dirs
+def drgpu(
+    raw: str,
+    source: str | None,
+    gpu: str | None,
+    name: str | None,
+    launch: int,
+    source_dirs: tuple[Path, ...],
+) -> None:
+    """Write the tree of one launch to dots/NAME and dots/NAME.svg, as DrGPU does.
+
+    \b
+    Example:
+      whystall drgpu -i raw.csv -s source.csv -c a100 -o gemm -id 0
+    """
+    from whystall import api
+    from whystall.analysis.cpu.choice import CpuChoice
+    from whystall.api import steps
+    from whystall.hardware.load_latencies import load_latencies
+    from whystall.reports.picture import dot, svg
+    from whystall.reports.text.report import limits
+
+    paths = [raw, source] if source else [raw]
+    latencies = load_latencies(gpu) if gpu else {}
+    profile = api.read(*paths).with_facts(latencies)
+    report = steps.report(profile, None, launch, source_dirs, limits(None), CpuChoice(None, None))
+    stem = f"{_FOLDER}/{name or Path(raw).stem}"
+    pictures = {Path(stem): dot.render(report), Path(f"{stem}.svg"): svg.render(report)}
+    try:
+        Path(stem).parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(str(Path(stem).parent), f"cannot make it: {str(error.strerror).lower()}") from None
+    for file, picture in pictures.items():
+        Output(file, "text", paths).write(picture)
+    click.echo(f"Wrote {stem} and {stem}.svg", err=True)

@@ -1,0 +1,1 @@
+"""The tree as a picture: causes, then their lines and indicators, then advice."""

@@ -1,0 +1,14 @@
+"""The picture laid out by the Graphviz that pygraphviz bundles."""
+
+from whystall.analysis.results import Report
+from whystall.errors import WhystallError
+from whystall.reports.picture import dot
+
+
+def render(report: Report) -> bytes:
+    try:
+        import pygraphviz
+    except ImportError:
+        raise WhystallError("SVG needs Graphviz. Install it with: pip install 'whystall[svg]'") from None
+    drawing: bytes = pygraphviz.AGraph(string=dot.render(report).decode()).draw(format="svg", prog="dot")
+    return drawing
