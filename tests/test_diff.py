@@ -13,7 +13,8 @@ from pytest import approx
 
 import whystall
 from tests.builders.counts import intervals, slots
-from tests.builders.launches import ceilings, stalled_kernel
+from tests.builders.counts import stat as counted
+from tests.builders.launches import Launch, ceilings, issuing, stalled_kernel, timing
 from whystall.symbols.toolkit import find_program
 
 
@@ -114,6 +115,7 @@ def test_a_kernel_is_not_compared_with_a_program(diff):
         (launches(1000), launches(1020), "same", "default", 0.03),
         (launches(1000), launches(1040), "slower", "default", 0.03),
         (launches(10), launches(11), "same", "default", 0.2),
+        (launches(11.9), launches(10), "same", "default", 0.2),
         (launches(1000, 1000), launches(1020, 1020), "slower", "launches", 0.01),
         # Each mean has a standard error of 10%, and t is 4.30 for two degrees of freedom.
         (launches(900, 1100), launches(1080, 1320), "same", "launches", 4.30 * 0.1 * 2**0.5),
@@ -207,6 +209,95 @@ def test_findings_go_and_appear_and_trip_the_gate(diff, save, command):
     assert "added has" in command(
         "diff", save(plain), save(added), "--fail-on", "bandwidth_bound", exit_code=3
     )
+
+
+def test_a_finding_that_one_side_lacks_the_data_for_is_not_new(diff, save, command):
+    bare = Launch("kernel", timing() | issuing(20) | ceilings())
+    for sides in (([bare], [kernel()]), ([kernel()], [bare])):
+        (pair,) = diff(*sides).subjects
+        assert pair.findings_new == pair.findings_gone == []
+        assert pair.differences == ["Findings not compared, since one side lacks the data: memory-latency."]
+    assert command("diff", save([bare]), save([kernel()]), "--fail-on", "any")
+
+
+def test_a_deeper_level_brings_no_findings(diff):
+    deeper = slots(300, 0, 0, 700, heavy_ops=0, br_mispredict=0, fetch_lat=0, mem_bound=650)
+    (pair,) = diff(counted(slots(300, 0, 0, 700)), counted(deeper)).subjects
+    assert pair.findings_new == pair.findings_gone == []
+    assert "backend-stalls, memory-stalls" in pair.differences[-1]
+
+
+def test_a_finding_that_grew_much_is_new(diff):
+    small, large = (counted(slots(1000 - n, n, 0, 0)) for n in (110, 600))
+    assert [f.rule for f in diff(small, large).subjects[0].findings_new] == ["unpredictable-branches"]
+    assert "unpredictable-branches" not in [f.rule for f in diff(large, small).subjects[0].findings_gone]
+
+
+def test_what_trips_a_gate_is_shown(save, command):
+    before = [kernel(f"k{n}", 900) for n in range(22)] + [kernel("last", 50), kernel("a"), kernel("b")]
+    after = [kernel(f"k{n}", 500) for n in range(22)] + [kernel("last", 50, dram=95), kernel("c", dram=95)]
+    files = save(before), save(after)
+    text, comment = command("diff", *files), command("diff", *files, "-f", "md")
+    assert re.search(r"last .* same, 1 new finding", text)
+    assert "new   Bound by DRAM bandwidth in c " in text
+    assert "### `last`" in comment
+    assert "New in `c`" in comment
+
+
+def test_another_device_is_pointed_out_where_all_is_the_same(diff):
+    after = [kernel("a"), kernel("b")]
+    for each in after:
+        each.device = "Other GPU"
+    assert "2 pairs: The devices differ" in str(diff([kernel("a"), kernel("b")], after))
+
+
+def test_samples_of_cycles_have_a_verdict(diff):
+    before, after = (samples({("main", 2): n}).replace("cpu-clock", "cycles") for n in (60, 20))
+    assert diff(before, after).subjects[0].speedup == approx(3, rel=0.05)
+
+
+def test_a_line_keeps_its_partner_though_another_reads_alike(diff, tmp_path):
+    (tmp_path / "app.c").write_text("i++;\nwork();\ni++;\n")
+    before, after = samples({("main", 1): 10, ("main", 3): 30}), samples({("main", 3): 30})
+    (pair,) = diff(before, after, by="line", source_dirs=[tmp_path]).subjects
+    assert {(row.line_before, row.line, row.share_after) for row in pair.rows} == {(1, 1, 0), (3, 3, 1)}
+
+
+def test_an_empty_table_has_its_columns(diff):
+    pytest.importorskip("pandas")
+    change = diff([kernel(blocks=8)], [kernel(blocks=9)])
+    assert change.to_pandas("findings_gone")[["subject", "rule", "gain.expected"]].empty
+    assert "differ in shape" in change.to_pandas()["differences"][0][0]
+
+
+def test_backquotes_in_names_stay_text(save, command):
+    before, after = kernel(), kernel()
+    before.device, after.device = "A`1", "B`2"
+    assert r"A\`1, then B\`2" in command("diff", save([before]), save([after]), "-f", "md")
+
+
+def test_sarif_doubles_braces(save, command):
+    (run,) = json.loads(command(save([kernel("f_{0}", dram=95)]), "-f", "sarif"))["runs"]
+    assert "f_{{0}}" in run["results"][0]["message"]["text"]
+
+
+@pytest.mark.skipif(not all(map(find_program, ("nvcc", "g++"))), reason="needs nvcc and g++")
+def test_a_worse_old_access_does_not_hide_a_new_one(tmp_path):
+    kernels = "".join(
+        f"""__global__ void {name}(float *in, float *out) {{
+          int i = blockIdx.x * 256 + threadIdx.x;
+          float x = in[8 * i];
+          out[{index}] = x;
+        }}\n"""
+        for name, index in (("first", "i"), ("second", "4 * i"))
+    )
+    calls = "".join(f"{name}<<<64, 256>>>(p, p + (1 << 21));" for name in ("first", "second"))
+    (tmp_path / "app.cu").write_text(f"{kernels}int main() {{ float *p; cudaMalloc(&p, 1 << 24); {calls} }}")
+    run = whystall.simulate(tmp_path / "app.cu", gpu="a100")
+    worse, better = whystall.diff(run, run, pairs=[("first", "second"), ("second", "first")]).subjects
+    (new,) = [each for each in worse.findings_new if each.rule == "uncoalesced-global"]
+    assert (new.line, new.evidence) == (9, "This line takes 4.0 times the sectors that it needs.")
+    assert "uncoalesced-global" not in [each.rule for each in better.findings_new]
 
 
 def test_a_slow_down_trips_the_gate(save, command, tmp_path):

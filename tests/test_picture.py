@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.builders.counts import slots, stat
 from tests.builders.launches import Launch, ceilings, issuing, stalled_kernel, stalls, timing
 from tests.builders.pages import as_csv, raw_rows, source_rows
 
@@ -50,6 +51,18 @@ def test_the_hottest_path_runs_from_the_slots_to_the_line(draw):
         ["waiting on global memory", "60.0% · 60.0 µs · long_scoreboard"],
         ["a.cu:7 · 90% of the cause", "x = in[i];"],
     ]
+
+
+def test_the_hottest_path_has_no_gap(command, save):
+    # The largest loss on level 2 is fetch latency, but the backend is larger than the frontend.
+    counts = slots(200, 0, 350, 450, heavy_ops=0, br_mispredict=0, fetch_lat=350, mem_bound=250)
+    hot = boxes(command(save(stat(counts)), "-f", "svg"), hot=True)
+    assert [rows[0] for rows in hot] == ["pipeline slots", "backend bound", "memory bound"]
+
+
+def test_the_causes_of_a_level_share_a_column(command, save):
+    dot = command(save(stat(slots(300, 200, 200, 300))), "-f", "dot")
+    assert "{rank=same; n1; n2; n3; n4}" in dot
 
 
 def test_indicators_and_advice_have_boxes(draw, analyze):

@@ -1,7 +1,7 @@
 """The results as the API gives them: they show themselves in a notebook, and become data frames."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -61,7 +61,7 @@ class View(_Result, view_results.View, frozen=True):
 
     def to_pandas(self) -> Any:
         """Its rows."""
-        return _frame(msgspec.to_builtins(self.rows))
+        return _frame(msgspec.to_builtins(self.rows), _item_types(view_results.View)["rows"])
 
     def _text(self) -> Sequence[Text]:
         shown = view_text.render(msgspec.structs.replace(self, rows=self.rows[:_MOST_ROWS_SHOWN]), _WIDTH)
@@ -81,38 +81,45 @@ class Diff(_Result, diff_results.Diff, frozen=True):
 
 
 def _of_subjects(subjects: Sequence[Any], kind: type[msgspec.Struct], table: str) -> Any:
-    fields = msgspec.inspect.type_info(kind)
-    assert isinstance(fields, msgspec.inspect.StructType)
-    tables = [
-        f.name
-        for f in fields.fields
-        if isinstance(getattr(f.type, "item_type", None), msgspec.inspect.StructType)
-    ]
+    tables = _item_types(kind)
     if table == "subjects":
-        return _frame(msgspec.to_builtins(subjects))
+        return _frame(msgspec.to_builtins(subjects), kind)
     if table not in tables:
         raise ChoiceError(f"there is no table '{table}'", ["subjects", *tables])
-    return _frame(
-        [
-            {"subject": each.short_name} | row
-            for each in subjects
-            for row in msgspec.to_builtins(getattr(each, table))
-        ]
-    )
+    rows = [
+        {"subject": each.short_name} | row
+        for each in subjects
+        for row in msgspec.to_builtins(getattr(each, table))
+    ]
+    return _frame(rows, tables[table], "subject")
 
 
-def _frame(rows: list[dict[str, Any]]) -> Any:
+def _item_types(kind: type[msgspec.Struct]) -> dict[str, type[msgspec.Struct]]:
+    """Of the fields that are lists of objects."""
+    fields = msgspec.inspect.type_info(kind)
+    assert isinstance(fields, msgspec.inspect.StructType)
+    items = {field.name: getattr(field.type, "item_type", None) for field in fields.fields}
+    return {name: item.cls for name, item in items.items() if isinstance(item, msgspec.inspect.StructType)}
+
+
+def _columns(kind: type[msgspec.Struct]) -> Iterator[str]:
+    for field in msgspec.structs.fields(kind):
+        if isinstance(field.type, type) and issubclass(field.type, msgspec.Struct):
+            yield from (f"{field.name}.{inner}" for inner in _columns(field.type))
+        elif field.name not in _item_types(kind):
+            yield field.name
+
+
+def _frame(rows: list[dict[str, Any]], kind: type[msgspec.Struct], *first: str) -> Any:
     """What is nested becomes columns such as `gain.expected`. Lists of objects are left out."""
     try:
         import pandas
     except ImportError:
         raise WhystallError("a data frame needs pandas: `pip install pandas`") from None
-    nested = {
-        name
-        for row in rows
-        for name, value in row.items()
-        if isinstance(value, list) and name != "bottleneck"
-    }
+    if not rows:
+        # With its columns, so that a script need not treat "no findings" apart.
+        return pandas.DataFrame(columns=[*first, *_columns(kind)])
+    nested = _item_types(kind)
     return pandas.json_normalize(
         [{name: value for name, value in row.items() if name not in nested} for row in rows]
     )

@@ -1,10 +1,15 @@
 """The words and the choice of rows that every form of a comparison shares."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from whystall.analysis.diff.pruning import size
 from whystall.analysis.diff.results import CauseChange, Comparison, Diff, RowChange
+from whystall.analysis.results import Finding
 from whystall.reports.text import words
+from whystall.reports.text.findings import gain
 
 HEADINGS = ("before", "after", "change")
 _NOISE = {
@@ -25,11 +30,23 @@ def verdict(each: Comparison) -> str:
     return f"{max(each.speedup, 1 / each.speedup):.2f}x {each.verdict}"
 
 
+def standing(each: Comparison) -> str:
+    """For a list of pairs, where not all get their details."""
+    in_cycles = each.speedup is not None and not (each.seconds_before and each.seconds_after)
+    new = f", {words.plural(len(each.findings_new), 'new finding')}" * bool(each.findings_new)
+    return verdict(each) + " in cycles" * in_cycles + new
+
+
+def promise(finding: Finding) -> str:
+    said = gain(finding.gain)
+    return f"a fix {said}" if said.startswith("saves") else said
+
+
 def outcome(each: Comparison) -> str:
     if each.speedup is None:
         return "The verdict is unknown, since a side has no time."
     said = (
-        f"The same, within noise ({1 / each.speedup - 1:+.1%})" if each.verdict == "same" else verdict(each)
+        f"The same, within noise ({1 / each.speedup - 1:+z.1%})" if each.verdict == "same" else verdict(each)
     )
     has_times = each.seconds_before and each.seconds_after
     times = (
@@ -51,7 +68,17 @@ def unpaired(diff: Diff) -> Iterator[str]:
     if diff.only_before and diff.only_after:
         yield "`--pair BEFORE AFTER` pairs two by hand."
     if diff.more_subjects:
-        yield f"{words.plural(diff.more_subjects, 'more pair')} are not shown."
+        yield f"Not shown: {words.plural(diff.more_subjects, 'more pair')}."
+
+
+def other_differences(diff: Diff, detailed: Sequence[Comparison]) -> Iterator[str]:
+    """Of the pairs that get no details. A verdict of `same` on another device needs them too."""
+    names = defaultdict(list)
+    for each in diff.subjects:
+        for said in () if any(each is shown for shown in detailed) else each.differences:
+            names[said].append(each.short_name)
+    for said, found in sorted(names.items(), key=lambda item: -len(item[1]))[:_MOST_NAMED]:
+        yield f"{found[0] if len(found) == 1 else words.plural(len(found), 'pair')}: {said}"
 
 
 def worth_detail(diff: Diff) -> list[Comparison]:
@@ -59,13 +86,16 @@ def worth_detail(diff: Diff) -> list[Comparison]:
     changed = [
         each
         for each in diff.subjects
-        if each.verdict != "same" or each.findings_new or len(diff.subjects) == 1
+        if each.verdict != "same" or each.findings_new or each.findings_gone or len(diff.subjects) == 1
     ]
     return sorted(changed, key=lambda each: -abs((each.seconds_after or 0) - (each.seconds_before or 0)))
 
 
 def telling_causes(each: Comparison, *, is_whole: bool = False) -> list[CauseChange]:
     known = [cause for cause in each.causes if cause.share_before or cause.share_after]
+    if not (each.seconds_before and each.seconds_after):
+        # A column holds seconds or shares, never both.
+        known = [replace(cause, seconds_before=None, seconds_after=None) for cause in known]
     return [cause for cause in known if is_whole or cause.parent is None or _tells(cause, each)]
 
 
@@ -98,7 +128,11 @@ def name(row: CauseChange | RowChange) -> str:
 
 def depth(row: CauseChange | RowChange, rows: Sequence[CauseChange | RowChange]) -> int:
     if isinstance(row, CauseChange):
-        return int(row.parent is not None)
+        parents = {each.id: each.parent for each in rows if isinstance(each, CauseChange)}
+        level, parent = 0, row.parent
+        while parent:
+            level, parent = level + 1, parents.get(parent)
+        return level
     return (row.depth or 0) - ((rows[0].depth or 0) if isinstance(rows[0], RowChange) else 0)
 
 
@@ -110,7 +144,7 @@ def cells(row: CauseChange | RowChange) -> tuple[str, str, str]:
         change = "+" * (new > old) + words.duration(new - old)
         return words.duration(old) if old else "-", words.duration(new) if new else "-", change
     if shares[0] is not None and shares[1] is not None:
-        return words.percent(shares[0]), words.percent(shares[1]), f"{shares[1] - shares[0]:+.1%}"
+        return words.percent(shares[0]), words.percent(shares[1]), f"{shares[1] - shares[0]:+z.1%}"
     return (
         words.duration(old) or words.percent(shares[0]),
         words.duration(new) or words.percent(shares[1]),

@@ -16,20 +16,33 @@ from whystall.hardware.explanation import topic
 from whystall.reports.text.findings import gain
 
 _LEAST_GAIN_OF_A_WARNING = 0.05
+_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 
 def render(report: Report) -> bytes:
-    return _log(
-        [(subject.short_name, each) for subject in report.subjects for each in subject.findings],
-        report.warnings,
-    )
+    found = [
+        (subject.short_name, _placed(each, [row.file for row in subject.lines]))
+        for subject in report.subjects
+        for each in subject.findings
+    ]
+    return _log(found, report.warnings)
 
 
 def render_diff(diff: Diff) -> bytes:
     """Only what is new."""
-    found = [(subject.short_name, each) for subject in diff.subjects for each in subject.findings_new]
-    found += [(subject.short_name, each) for subject in diff.only_after for each in subject.findings]
+    found = []
+    for pair in diff.subjects:
+        files = [row.file for row in sorted(pair.rows, key=lambda row: -row.share_after) if row.share_after]
+        found += [(pair.short_name, _placed(each, files)) for each in pair.findings_new]
+    for added in diff.only_after:
+        files = [each.file for each in added.findings]
+        found += [(added.short_name, _placed(each, files)) for each in added.findings]
     return _log(found, diff.warnings)
+
+
+def _placed(finding: Finding, files: Sequence[str | None]) -> Finding:
+    """Code hosts want a file even for a finding that is of the whole subject: its hottest."""
+    return msgspec.structs.replace(finding, file=finding.file or next(filter(None, files), None))
 
 
 def _log(findings: Sequence[tuple[str, Finding]], warnings: Iterable[Notice]) -> bytes:
@@ -45,7 +58,12 @@ def _log(findings: Sequence[tuple[str, Finding]], warnings: Iterable[Notice]) ->
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notes}],
         "results": [_result(subject, finding, rules.index(finding.rule)) for subject, finding in findings],
     }
-    return msgspec.json.format(msgspec.json.encode({"version": "2.1.0", "runs": [run]}), indent=2) + b"\n"
+    return (
+        msgspec.json.format(
+            msgspec.json.encode({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}), indent=2
+        )
+        + b"\n"
+    )
 
 
 def _rule(name: str) -> dict[str, Any]:
@@ -59,9 +77,11 @@ def _result(subject: str, finding: Finding, rule: int) -> dict[str, Any]:
     location: dict[str, Any] = {
         "logicalLocations": [{"name": finding.function or subject, "kind": "function"}]
     }
+    if finding.file:
+        location["physicalLocation"] = {"artifactLocation": {"uri": _uri(finding.file)}}
     if finding.file and finding.line:
-        region = {"startLine": finding.line} | ({"snippet": {"text": finding.text}} if finding.text else {})
-        location["physicalLocation"] = {"artifactLocation": {"uri": _uri(finding.file)}, "region": region}
+        snippet = {"snippet": {"text": finding.text}} if finding.text else {}
+        location["physicalLocation"]["region"] = {"startLine": finding.line} | snippet
     # The same from run to run, though lines move and figures change.
     identity = hashlib.sha256(
         f"{finding.rule} {subject.rpartition(' → ')[2]}".encode(errors="replace")
@@ -80,8 +100,8 @@ def _result(subject: str, finding: Finding, rule: int) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """Square brackets would make a link."""
-    return {"text": re.sub(r"[\[\]]", r"\\\g<0>", text)}
+    """Square brackets would make a link, and braces a placeholder."""
+    return {"text": re.sub(r"[\[\]]", r"\\\g<0>", text).replace("{", "{{").replace("}", "}}")}
 
 
 def _uri(file: str) -> str:

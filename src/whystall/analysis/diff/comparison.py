@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from whystall.analysis.diff import places
+from whystall.analysis.diff.findings import finding_changes
 from whystall.analysis.diff.noise import noise
 from whystall.analysis.diff.pairing import pair_up
 from whystall.analysis.diff.results import CauseChange, Comparison, Diff, Unpaired
 from whystall.analysis.diff.sides import Side
-from whystall.analysis.results import Finding, Notice
+from whystall.analysis.results import Notice
 from whystall.profile.vocabulary import UNACCOUNTED
 
 # What an input lacks matters less to a comparison than what makes its figures doubtful.
@@ -39,7 +40,7 @@ def compare(
 def _comparison(before: Side, after: Side, by: str | None) -> Comparison:
     old, new = before.result, after.result
     speedup, (chance, origin) = _speedup(before, after), noise(before, after)
-    lines = places.pair_lines(old.lines, new.lines)
+    lines = places.pair_lines(old.lines, new.lines, (old.name, new.name))
     by_line = by == "line" or (by is None and old.kind == "kernel")
     rows = places.line_changes(lines, before, after) if by_line else places.function_changes(before, after)
     has_places = (
@@ -47,6 +48,7 @@ def _comparison(before: Side, after: Side, by: str | None) -> Comparison:
         and new.line_metric
         and (not by_line or len({any(row.line for row in s.lines) for s in (old, new)}) == 1)
     )
+    findings = finding_changes(before, after, lines)
     return Comparison(
         before=old.name,
         after=new.name,
@@ -57,14 +59,12 @@ def _comparison(before: Side, after: Side, by: str | None) -> Comparison:
         verdict=_verdict(speedup, chance),
         noise=chance,
         noise_from=origin,
-        differences=list(_differences(before, after)),
+        differences=list(_differences(before, after, findings.unjudged)),
         causes=_causes(before, after),
         rows=list(rows) if has_places else [],
         calls=places.call_changes(before, after),
-        findings_gone=[
-            each for each in old.findings if each.rule not in {other.rule for other in new.findings}
-        ],
-        findings_new=[each for each in new.findings if _is_new(each, old.findings, lines)],
+        findings_gone=findings.gone,
+        findings_new=findings.new,
     )
 
 
@@ -78,21 +78,8 @@ def _speedup(before: Side, after: Side) -> float | None:
     """From cycles where there are no times."""
     if before.seconds and after.seconds:
         return before.seconds / after.seconds
-    old, new = (
-        side.result.cycles and side.result.cycles / (side.result.launches or 1) for side in (before, after)
-    )
+    old, new = before.cycles, after.cycles
     return old / new if old and new else None
-
-
-def _is_new(finding: Finding, earlier: Sequence[Finding], lines: Sequence[places.LinePair]) -> bool:
-    """A rule that held before counts only if it now points at a line that is new, with more to gain."""
-    known = next((each for each in earlier if each.rule == finding.rule), None)
-    if known is None:
-        return True
-    place = finding.file, finding.line
-    pair = next((pair for pair in lines if pair.after and (pair.after.file, pair.after.line) == place), None)
-    is_new_line = bool(finding.line and known.line and pair and pair.before is None)
-    return is_new_line and (finding.gain.expected or 0) > (known.gain.expected or 0)
 
 
 def _causes(before: Side, after: Side) -> list[CauseChange]:
@@ -103,9 +90,12 @@ def _causes(before: Side, after: Side) -> list[CauseChange]:
         for c in result.causes
         if not c.indicator
     }
+    # Tools that share no stall reason split the same time in their own ways, and neither measured a 0.
+    reasons = [{c.id for c in side.result.causes if c.parent == "stalled"} for side in (before, after)]
+    split_alike = bool(reasons[0] & reasons[1]) or before.result.line_metric == after.result.line_metric
     changes = []
     for cause in nodes.values():
-        shares = [_share(side, cause.id, cause.parent) for side in (before, after)]
+        shares = [_share(side, cause.id, cause.parent, split_alike=split_alike) for side in (before, after)]
         old, new = (
             None if share is None else side.seconds and share * side.seconds
             for side, share in zip((before, after), shares, strict=True)
@@ -114,20 +104,22 @@ def _causes(before: Side, after: Side) -> list[CauseChange]:
     return changes
 
 
-def _share(side: Side, name: str, parent: str | None) -> float | None:
+def _share(side: Side, name: str, parent: str | None, *, split_alike: bool) -> float | None:
     """The mean of the runs that know it. A cause that is not listed beside others that are has nothing."""
     known = []
     for result in side.results:
         siblings = {c.id: c.share for c in result.causes if c.parent == parent and not c.indicator}
         is_complete = (
-            siblings and None not in siblings.values() and (parent == "stalled" or name.endswith(UNACCOUNTED))
+            siblings
+            and None not in siblings.values()
+            and ((parent == "stalled" and split_alike) or name.endswith(UNACCOUNTED))
         )
         if (share := siblings.get(name, 0 if is_complete else None)) is not None:
             known.append(share)
     return sum(known) / len(known) if known else None
 
 
-def _differences(before: Side, after: Side) -> Iterator[str]:
+def _differences(before: Side, after: Side, unjudged: Sequence[str]) -> Iterator[str]:
     old, new = before.result, after.result
     if old.basis != new.basis:
         yield f"A {old.basis} run is compared with a {new.basis} one."
@@ -141,6 +133,8 @@ def _differences(before: Side, after: Side) -> Iterator[str]:
         yield f"The number of launches differs: {old.launches:,}, then {new.launches:,}. Times are of one."
     if old.line_metric and new.line_metric and old.line_metric != new.line_metric:
         yield f"Places are shares of {old.line_metric}, then of {new.line_metric}."
+    if unjudged:
+        yield f"Findings not compared, since one side lacks the data: {', '.join(unjudged)}."
 
 
 def _shapes(shapes: Counter[tuple[int, int]]) -> str:

@@ -18,7 +18,7 @@ _LEAST = 0.01
 _MODEL_ERROR = 0.2
 _LEAST_INTERVALS = 4
 # Student's t for 95%, from 1 degree of freedom on. `perf stat -r` does not always say how many runs it made.
-_T, _T_OF_MANY, _FREEDOM_OF_REPEATS = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23), 2.0, 4
+_T, _FREEDOM_OF_REPEATS = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23), 4
 
 
 class _Error(NamedTuple):
@@ -35,17 +35,20 @@ def noise(before: Side, after: Side) -> tuple[float, Origin]:
         return _LEAST if all(simulated) else _MODEL_ERROR, "model"
     errors = [error for side in (before, after) if (error := _error(side))]
     if not errors:
-        return max(DEFAULT, _JITTER_SECONDS / (before.seconds or math.inf)), "default"
+        shorter = min(side.seconds or math.inf for side in (before, after))
+        return max(DEFAULT, _JITTER_SECONDS / shorter), "default"
     if len(errors) == 1:
-        # The single time on the other side is taken to vary as one of these does.
-        errors.append(errors[0]._replace(size=errors[0].size * math.sqrt(errors[0].freedom + 1), freedom=0))
+        # The single time on the other side is taken to vary as one repeat does. Intervals are of one run.
+        repeats = 1 if errors[0].origin == "intervals" else errors[0].freedom + 1
+        errors.append(errors[0]._replace(size=errors[0].size * math.sqrt(repeats), freedom=0))
     together = _Error(math.hypot(*(e.size for e in errors)), sum(e.freedom for e in errors), errors[0].origin)
     widths = [_width(error) for error in (together, _of_pairs(before, after)) if error]
     return max(min(widths), _LEAST), together.origin
 
 
 def _width(error: _Error) -> float:
-    return error.size * (_T[error.freedom - 1] if error.freedom <= len(_T) else _T_OF_MANY)
+    # Beyond the table this is within 0.01 of t.
+    return error.size * (_T[error.freedom - 1] if error.freedom <= len(_T) else 1.96 + 2.6 / error.freedom)
 
 
 def _error(side: Side) -> _Error | None:

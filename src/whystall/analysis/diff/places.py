@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from whystall.analysis.diff.results import RowChange
 from whystall.analysis.diff.sides import Side
 from whystall.analysis.results import Line
@@ -19,24 +21,54 @@ class LinePair(NamedTuple):
     after: Line | None
 
 
-def pair_lines(before: Sequence[Line], after: Sequence[Line]) -> list[LinePair]:
+def pair_lines(before: Sequence[Line], after: Sequence[Line], kernels: Sequence[str]) -> list[LinePair]:
     """By text, so that lines which moved are found, and in order where a text repeats. Else by number."""
+    if any({row.function for row in side if row.line is None} == {None} for side in (before, after)):
+        before, after = _with_one_row_for_no_line(before), _with_one_row_for_no_line(after)
     pairs, left, right = list[LinePair](), _in_order(before), _in_order(after)
     keys: list[Callable[[Line], Hashable]] = [
-        lambda row: row.text and (file_name(row.file or ""), "".join(row.text.split())),
-        lambda row: row.text and "".join(row.text.split()),
+        lambda row: row.text and (row.file, row.function, _bare(row.text)),
+        lambda row: row.text and (file_name(row.file or ""), _bare(row.text)),
+        lambda row: row.text and _bare(row.text),
+        lambda row: (row.file, row.line, row.function),
         lambda row: (file_name(row.file or ""), row.line or short_name(row.function or "")),
-        lambda row: row.line is None,
+        # The kernel's own code, where the kernel has another name.
+        lambda row: row.line is None and short_name(row.function or "") in ("", *map(short_name, kernels)),
     ]
     for key in keys:
-        waiting = defaultdict(list)
-        for row in reversed(right):
-            waiting[key(row)].append(row)
-        found = [LinePair(row, waiting[key(row)].pop()) for row in left if key(row) and waiting[key(row)]]
+        groups = defaultdict[Hashable, tuple[list[Line], list[Line]]](lambda: ([], []))
+        for side, rows in enumerate((left, right)):
+            for row in filter(key, rows):
+                groups[key(row)][side].append(row)
+        found = [pair for group in groups.values() for pair in _pair_alike(*group)]
         taken = {id(row) for pair in found for row in pair}
         left, right = ([row for row in rows if id(row) not in taken] for rows in (left, right))
         pairs += found
     return pairs + [LinePair(row, None) for row in left] + [LinePair(None, row) for row in right]
+
+
+def _with_one_row_for_no_line(lines: Sequence[Line]) -> list[Line]:
+    """For when a side does not say in which functions that cost lies."""
+    loose = [row for row in lines if row.line is None]
+    merged = [replace(row, file=None, function=None, share=sum(r.share for r in loose)) for row in loose[:1]]
+    return [row for row in lines if row.line is not None] + merged
+
+
+def _bare(text: str) -> str:
+    return "".join(text.split())
+
+
+def _pair_alike(left: list[Line], right: list[Line]) -> list[LinePair]:
+    """Only lines with a cost are listed, so a side may lack some of those that read alike."""
+    if len(left) == len(right):
+        return list(map(LinePair, left, right))
+    pairs, waiting = [], {row.line: row for row in right}
+    for row in left:
+        if row.line in waiting:
+            pairs.append(LinePair(row, waiting.pop(row.line)))
+    taken = {id(row) for pair in pairs for row in pair}
+    left, right = ([row for row in rows if id(row) not in taken] for rows in (left, right))
+    return [*pairs, *map(LinePair, left, right)]
 
 
 def line_changes(pairs: Sequence[LinePair], before: Side, after: Side) -> Iterator[RowChange]:

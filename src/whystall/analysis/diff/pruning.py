@@ -10,8 +10,11 @@ from whystall.analysis.pruning import fold, total
 
 
 def prune(diff: Diff, rows: int | None, pairs: int | None) -> Diff:
-    """0 or None is all. Of the pairs, those stay that changed most."""
-    changes = [-abs((each.seconds_after or 0) - (each.seconds_before or 0)) for each in diff.subjects]
+    """0 or None is all. Of the pairs, those stay that have new findings, then those that changed most."""
+    changes = [
+        (not each.findings_new, -abs((each.seconds_after or 0) - (each.seconds_before or 0)))
+        for each in diff.subjects
+    ]
     kept = sorted(sorted(range(len(changes)), key=changes.__getitem__)[: pairs or None])
     subjects = [
         replace(

@@ -17,23 +17,29 @@ def render(diff: Diff) -> bytes:
             code(s.short_name),
             words.duration(s.seconds_before),
             words.duration(s.seconds_after),
-            comparing.verdict(s),
+            comparing.standing(s),
         ]
         for s in diff.subjects
     )
     ranking = table(("", "before", "after", "verdict"), rows, [1, 2]) if len(diff.subjects) > 1 else ""
-    details = (block for each in comparing.worth_detail(diff)[:_MOST_DETAILED] for block in _comparison(each))
-    added = "\n".join(finding(each, "- New:") for subject in diff.only_after for each in subject.findings)
-    return document([ranking, *details, *map(prose, comparing.unpaired(diff)), added, notices(diff.warnings)])
+    detailed = sorted(comparing.worth_detail(diff), key=lambda each: not each.findings_new)[:_MOST_DETAILED]
+    notes = "<br>\n".join(map(prose, comparing.other_differences(diff, detailed)))
+    details = (block for each in detailed for block in _comparison(each))
+    added = "\n".join(
+        finding(each, f"- New in {code(subject.short_name)}:")
+        for subject in diff.only_after[:_MOST_DETAILED]
+        for each in subject.findings
+    )
+    return document(
+        [ranking, notes, *details, *map(prose, comparing.unpaired(diff)), added, notices(diff.warnings)]
+    )
 
 
 def _comparison(each: Comparison) -> Iterator[str]:
     yield f"### {code(each.short_name)}"
     yield "<br>\n".join(map(prose, [comparing.outcome(each), *each.differences]))
-    causes = (
-        [INDENT * bool(c.parent) + prose(c.title), *comparing.cells(c)]
-        for c in comparing.telling_causes(each)
-    )
+    telling = comparing.telling_causes(each)
+    causes = ([INDENT * comparing.depth(c, telling) + prose(c.title), *comparing.cells(c)] for c in telling)
     yield table(("cause", *comparing.HEADINGS), causes, [1, 2, 3])
     rows = (
         [code(comparing.name(row)), *comparing.cells(row), code(row.text or "")]

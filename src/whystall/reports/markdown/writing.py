@@ -20,7 +20,8 @@ def code(text: str) -> str:
 
 def prose(text: str) -> str:
     """A sentence of ours that may hold names. Its commands stay code."""
-    parts = re.split(r"(`[^`]+`)", words.printable(text))
+    # A backquote within a word is part of a name.
+    parts = re.split(r"((?<![^\s(])`[^`]+`(?![^\s.,;:)]))", words.printable(text))
     return "".join(part if n % 2 else _escaped(part) for n, part in enumerate(parts))
 
 

@@ -39,11 +39,12 @@ def boxes(subject: Subject) -> list[Box]:
     slots = "issue slots" if subject.kind == "kernel" else "pipeline slots"
     rows = [Row(slots if causes else f"the {subject.kind}", "bold"), Row(words.duration(subject.seconds))]
     found = [Box(ROOT, None, "cause", rows, is_hot=bool(subject.bottleneck))]
-    found += [_cause(cause, subject) for cause in causes]
+    hot = _hottest_path(causes, subject)
+    found += [_cause(cause, is_hot=cause.id in hot) for cause in causes]
     explained = _explained(causes)
     said: set[str | None] = {None}
     for cause in explained:
-        is_hot = cause is next((each for each in explained if each.id in subject.bottleneck), None)
+        is_hot = cause is next((each for each in explained if each.id in hot), None)
         found += _places(cause.id, cause.lines or cause.functions, subject, is_hot=is_hot)
         indicators = chief_indicators(
             [c for c in subject.causes if c.parent == cause.id and c.detail not in said]
@@ -72,6 +73,14 @@ def _size(cause: Cause) -> float:
     return (cause.of_parent or 0) if cause.share is None else cause.share
 
 
+def _hottest_path(causes: Sequence[Cause], subject: Subject) -> list[str]:
+    """The bottleneck is found on each level by itself, so its second part may lie under another first."""
+    path = subject.bottleneck[:1]
+    while path and (children := [c for c in causes if c.parent == path[-1] and not c.folded]):
+        path.append(max(children, key=lambda c: (c.id in subject.bottleneck, _size(c))).id)
+    return path
+
+
 def _explained(causes: Sequence[Cause]) -> list[Cause]:
     parents = {cause.parent for cause in causes}
     leaves = [cause for cause in causes if cause.id not in parents | {"useful"} and not cause.folded]
@@ -79,7 +88,7 @@ def _explained(causes: Sequence[Cause]) -> list[Cause]:
     return [cause for cause in leaves[:_MOST_EXPLAINED] if _size(cause) >= _LEAST_EXPLAINED]
 
 
-def _cause(cause: Cause, subject: Subject) -> Box:
+def _cause(cause: Cause, *, is_hot: bool) -> Box:
     if cause.share is not None:
         figure = " · ".join(filter(None, (words.percent(cause.share), words.duration(cause.seconds))))
     else:
@@ -87,7 +96,7 @@ def _cause(cause: Cause, subject: Subject) -> Box:
     is_reason = cause.parent == "stalled" and not cause.folded and cause.id.replace("_", " ") != cause.title
     rows = _wrapped(cause.title, "bold", _CAUSE_WIDTH)
     rows.append(Row(f"{figure} · {words.printable(cause.id)}" if is_reason else figure))
-    return Box(cause.id, cause.parent or ROOT, "cause", rows, is_hot=cause.id in subject.bottleneck)
+    return Box(cause.id, cause.parent or ROOT, "cause", rows, is_hot=is_hot)
 
 
 def _places(parent: str, places: Sequence[Place], subject: Subject, *, is_hot: bool) -> Iterator[Box]:

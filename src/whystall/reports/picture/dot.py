@@ -1,6 +1,6 @@
 """The picture in Graphviz's language."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
 from whystall.analysis.results import Report
@@ -33,11 +33,20 @@ def render(report: Report) -> bytes:
         'height=0, margin="0.1,0.05"]',
         'edge [color="#999999", arrowhead=none, tailport=e, headport=w]',
         *(statement for box in shown for statement in _statements(box, numbers)),
+        *(f"{{rank=same; {'; '.join(f'n{numbers[each]}' for each in level)}}}" for level in _levels(shown)),
         f"{{rank=sink; {'; '.join(last)}}}",
     ]
     return "".join(["digraph whystall {\n", *(f"  {each};\n" for each in statements), "}\n"]).encode(
         errors="replace"
     )
+
+
+def _levels(shown: Sequence[Box]) -> list[list[str]]:
+    """A cause that drifts into the next column reads as a part of its neighbour."""
+    levels: list[list[str]] = [[shown[0].id]]
+    while below := [box.id for box in shown if box.kind == "cause" and box.parent in levels[-1]]:
+        levels.append(below)
+    return levels[1:]
 
 
 def _statements(box: Box, numbers: dict[str, int]) -> Iterator[str]:
@@ -52,8 +61,11 @@ def _caption(report: Report) -> Iterator[Row]:
     yield Row(title(subject, _CAPTION_WIDTH).plain, "bold")
     yield from map(Row, words.wrapped(subject.summary, _CAPTION_WIDTH))
     if more := sum(other.folded or 1 for other in others):
-        noun, hint = ("kernel", " Choose with --kernel.") if subject.kind == "kernel" else ("run", "")
-        yield Row(f"Not shown: {words.plural(more, f'more {noun}')}.{hint}", "dim")
+        what = words.plural(more, "more kernel")
+        if subject.kind != "kernel":
+            # A run, or the other kind of core of a hybrid.
+            what = words.clipped(others[0].short_name, 80) + f" and {more - 1} more" * (more > 1)
+        yield Row(f"Not shown: {what}. Choose with --kernel.", "dim")
     if subject.more_findings:
         yield Row(f"Not shown: {words.plural(subject.more_findings, 'more finding')}.", "dim")
     yield from (Row(line.plain, "dim") for line in warnings(report.warnings, _CAPTION_WIDTH))

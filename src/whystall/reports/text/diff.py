@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from whystall.analysis.diff.results import CauseChange, Comparison, Diff, RowChange
+from whystall.analysis.results import Finding
 from whystall.reports import comparing
 from whystall.reports.text import words
-from whystall.reports.text.findings import gain
 from whystall.reports.text.report import paragraphs, warnings
 
 ROWS_BY_DEFAULT, PAIRS_BY_DEFAULT = 5, 20
@@ -19,6 +19,8 @@ _CELL = 11
 def render(diff: Diff, width: int, *, is_whole: bool = False) -> list[Text]:
     detailed = diff.subjects if is_whole else comparing.worth_detail(diff)[:_DETAILED_BY_DEFAULT]
     blocks = [_ranking(diff, width)] if len(diff.subjects) > 1 else []
+    notes = comparing.other_differences(diff, detailed)
+    blocks.append(Text(line, "yellow") for said in notes for line in words.wrapped(said, width, "  ", ""))
     for each in detailed:
         rows = each.rows if is_whole else comparing.telling_rows(each)
         calls = each.calls if is_whole else comparing.changed_path(each)
@@ -32,18 +34,23 @@ def render(diff: Diff, width: int, *, is_whole: bool = False) -> list[Text]:
         for sentence in comparing.unpaired(diff)
         for line in words.wrapped(sentence, width, "  ", "")
     )
+    blocks.append(
+        _finding("new ", finding, width, f" in {each.short_name}")
+        for each in diff.only_after[: None if is_whole else _DETAILED_BY_DEFAULT]
+        for finding in each.findings
+    )
     return paragraphs([*blocks, warnings(diff.warnings, width)])
 
 
 def _ranking(diff: Diff, width: int) -> Iterator[Text]:
-    room = min(max(len(each.short_name) for each in diff.subjects), max(width - 2 * _CELL - 26, 16))
+    room = min(max(len(each.short_name) for each in diff.subjects), max(width - 2 * _CELL - 34, 16))
     yield Text(f"{'':{room}}{'before':>{_CELL}}{'after':>{_CELL}}", "bold")
     for each in diff.subjects:
         times = "".join(
             f"{words.duration(time):>{_CELL}}" for time in (each.seconds_before, each.seconds_after)
         )
         line = Text(f"{words.padded(each.short_name, room)}{times}  ")
-        yield line.append(comparing.verdict(each), _STYLES.get(each.verdict, "dim"))
+        yield line.append(comparing.standing(each), _STYLES.get(each.verdict, "dim"))
 
 
 def _header(each: Comparison, width: int) -> Iterator[Text]:
@@ -73,10 +80,12 @@ def _table(title: str, rows: Sequence[CauseChange | RowChange], width: int) -> I
 
 
 def _findings(each: Comparison, width: int) -> Iterator[Text]:
-    for label, findings, style in (("gone", each.findings_gone, "green"), ("new ", each.findings_new, "red")):
-        for finding in findings:
-            place = f", {words.place(finding.file, finding.line)}" if finding.line else ""
-            saves = f": a fix {gain(finding.gain)}" * (style == "red")
-            yield Text.assemble(
-                (label, style), words.clipped(f"  {finding.title}{place} [{finding.rule}]{saves}", width - 4)
-            )
+    yield from (_finding("gone", finding, width) for finding in each.findings_gone)
+    yield from (_finding("new ", finding, width) for finding in each.findings_new)
+
+
+def _finding(label: str, finding: Finding, width: int, subject: str = "") -> Text:
+    is_new = label != "gone"
+    place = f", {words.place(finding.file, finding.line)}" if finding.line else ""
+    said = f"{finding.title}{subject}{place} [{finding.rule}]" + f": {comparing.promise(finding)}" * is_new
+    return Text.assemble((label, "red" if is_new else "green"), words.clipped(f"  {said}", width - 4))
