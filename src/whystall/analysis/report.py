@@ -17,6 +17,7 @@ from whystall.analysis.notices import notices, of_runs
 from whystall.analysis.program import analyze_program
 from whystall.analysis.pruning import Limits, prune
 from whystall.analysis.results import DutyCycle, Notice, Occupancy, Report, Subject
+from whystall.analysis.roofline import roofline
 from whystall.analysis.scan import Workers
 from whystall.analysis.source_text import SourceText
 from whystall.analysis.tree import bottleneck
@@ -99,6 +100,7 @@ def _in_full(totals: Subject, evidence: KernelEvidence, source: SourceText) -> S
         limit=next(iter(busiest_first(evidence)), None),
         utilization=utilization(evidence),
         occupancy=_occupancy(evidence),
+        roofline=roofline(evidence.quantities),
         duty_cycle=_duty_cycle(evidence),
         completed_per_cycle=_completed(evidence),
         instruction_mix=_instruction_mix(evidence),

@@ -99,6 +99,19 @@ class Occupancy(Struct, frozen=True):
     limited_by: str | None
 
 
+class Roofline(Struct, frozen=True):
+    precision: str
+    operations: float
+    intensity: float
+    """Operations for each byte of DRAM's traffic."""
+    achieved: float
+    roof: float
+    peak: float
+    """These three in operations a second. The roof is the most that this intensity allows."""
+    bandwidth: float
+    """DRAM's peak, in bytes a second."""
+
+
 class DutyCycle(Struct, frozen=True):
     gated: float | None
     ungated: float | None
@@ -175,6 +188,7 @@ class Subject(Struct, frozen=True, kw_only=True):
     limit: Limit | None = None
     utilization: dict[str, float | None] = {}
     occupancy: Occupancy | None = None
+    roofline: Roofline | None = None
     duty_cycle: DutyCycle | None = None
     completed_per_cycle: list[int] | None = None
     instruction_mix: dict[str, int] | None = None

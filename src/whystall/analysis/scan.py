@@ -79,13 +79,14 @@ class Scanner:
         """Of the values that `rows` picks from each track's costs, for which it needs that many cells."""
         size = len(self.profile.contexts)
         found = Accumulators.of(rows(Costs(np.zeros((size, 0)), np.zeros((size, 0)))))
-        for tracks in self._blocks(metric, max(size, cells)):
-            own = np.zeros(size * len(tracks))
-            for track, context, value in self._entries(metric, tracks):
-                own += sum_by(context * len(tracks) + np.searchsorted(tracks, track), value, len(own))
-            table = own.reshape(size, len(tracks))
-            found = found.combine(Accumulators.of(rows(Costs(table, self.rollup(table)))))
+        for costs in self._costs_of_each(metric, cells):
+            found = found.combine(Accumulators.of(rows(costs)))
         return reduce(Accumulators.combine, self._workers.team.allgather(found))
+
+    def each_track(self, metric: str, rows: Callable[[Costs], Floats], cells: int) -> Floats:
+        """Like `accumulate`, but the values themselves, with a column for each measured track."""
+        ours = [rows(costs) for costs in self._costs_of_each(metric, cells)]
+        return np.hstack([block for part in self._workers.team.allgather(ours) for block in part])
 
     def by_track(self, metric: str, weights: Sequence[Floats]) -> Floats:
         """For each weighting of the contexts, the weighted sum on each of our tracks."""
@@ -95,6 +96,15 @@ class Scanner:
                 for row, weight in zip(sums, weights, strict=True):
                     np.add.at(row, np.searchsorted(self.tracks, track), value * weight[context])
         return np.asarray(np.sum(self._workers.team.allgather(sums), axis=0))
+
+    def _costs_of_each(self, metric: str, cells: int) -> Iterator[Costs]:
+        size = len(self.profile.contexts)
+        for tracks in self._blocks(metric, max(size, cells)):
+            own = np.zeros(size * len(tracks))
+            for track, context, value in self._entries(metric, tracks):
+                own += sum_by(context * len(tracks) + np.searchsorted(tracks, track), value, len(own))
+            table = own.reshape(size, len(tracks))
+            yield Costs(table, self.rollup(table))
 
     def _blocks(self, metric: str, cells_for_each_track: int) -> Iterator[Ints]:
         team, progress = self._workers

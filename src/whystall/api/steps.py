@@ -11,6 +11,11 @@ import numpy as np
 from whystall import readers
 from whystall.analysis import annotation
 from whystall.analysis.cpu.choice import CpuChoice
+from whystall.analysis.diff.results import Diff
+from whystall.analysis.page.diff import build_diff_page
+from whystall.analysis.page.page import build_page
+from whystall.analysis.page.results import DiffPage, Page
+from whystall.analysis.page.sources import SharedText
 from whystall.analysis.pruning import Limits
 from whystall.analysis.report import build_report
 from whystall.analysis.results import Report
@@ -39,6 +44,29 @@ def report(
     return build_report(
         profile, select(profile, kernel, launch), SourceText(profile, source_dirs), limits, workers, cpu
     )
+
+
+def page(
+    profile: Profile,
+    kernel: str | None,
+    launch: int | None,
+    source_dirs: Sequence[str | os.PathLike[str]],
+    limit: int | None,
+    cpu: CpuChoice,
+    workers: Workers | None = None,
+    *,
+    no_source: bool = False,
+    examines_all: bool = False,
+) -> tuple[Page, Report]:
+    """What the HTML page shows, and the report before it was pruned."""
+    source, chosen = SharedText(profile, source_dirs, no_source=no_source), select(profile, kernel, launch)
+    return build_page(profile, chosen, source, limit, cpu, workers, examines_all=examines_all)
+
+
+def diff_page(
+    diff: Diff, profiles: Sequence[Profile], source_dirs: Sequence[str | os.PathLike[str]], *, no_source: bool
+) -> DiffPage:
+    return build_diff_page(diff, [SharedText(each, source_dirs, no_source=no_source) for each in profiles])
 
 
 def view(

@@ -9,6 +9,8 @@ from whystall.cli import options
 from whystall.cli.output import Output
 from whystall.errors import GateError
 
+_FORMATS = ("text", "json", "html", "md", "sarif")
+
 
 @click.command(short_help="What changed, in time, by cause and by place?")
 @click.argument("before", type=click.Path(allow_dash=True, readable=False))
@@ -36,6 +38,7 @@ def diff(
     limit: int | None,
     output_format: str | None,
     output: Path | None,
+    no_source: bool,
     **wanted: Any,
 ) -> None:
     """Compare two runs of a kind, measured or simulated. With --pair, one input is enough.
@@ -49,21 +52,33 @@ def diff(
     from whystall import api
     from whystall.analysis import gates
     from whystall.analysis.diff.pruning import prune
+    from whystall.analysis.page import diff as page
+    from whystall.api import steps
     from whystall.reports import json, sarif
     from whystall.reports.markdown import diff as markdown
     from whystall.reports.text import diff as text
 
     if after is None and not wanted["pairs"]:
         raise click.UsageError("Give BEFORE and AFTER, or one input and --pair.")
-    destination = Output(output, output_format, [before, after or before], ("text", "json", "md", "sarif"))
+    destination = Output(output, output_format, [before, after or before], _FORMATS)
+    destination.check_no_source(no_source)
     rules, first = gates.rule_names(fail_on), api.read(before)
-    whole = api.diff(first, first if after in (None, before) else api.read(str(after)), **wanted)
+    second = first if after in (None, before) else api.read(str(after))
+    whole = api.diff(first, second, **wanted)
     if limit is None and destination.format in ("text", "md"):
         shown = prune(whole, text.ROWS_BY_DEFAULT, text.PAIRS_BY_DEFAULT)
+    elif limit is None and destination.format == "html":
+        shown = prune(whole, page.ROWS_BY_DEFAULT, page.PAIRS_BY_DEFAULT)
     else:
         shown = prune(whole, limit, limit)
     if destination.format == "text":
         destination.write_lines(text.render(shown, destination.width, is_whole=limit is not None))
+    elif destination.format == "html":
+        from whystall.reports.html import diff as html
+
+        destination.write(
+            html.render(steps.diff_page(shown, (first, second), wanted["source_dirs"], no_source=no_source))
+        )
     else:
         destination.write(
             {"json": json.render, "md": markdown.render, "sarif": sarif.render_diff}[destination.format](

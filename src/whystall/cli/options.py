@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -43,6 +44,7 @@ output = click.option(
     type=click.Path(path_type=Path),
     help="Write there, whole or not at all.",
 )
+no_source = click.option("--no-source", is_flag=True, help="Leave all source text out of an HTML page.")
 cpu = click.option("--cpu", metavar="NAME", help="The CPU's model, such as icelake, zen5 or neoverse-n2.")
 metrics_file = click.option(
     "--metrics-file",
@@ -65,4 +67,7 @@ def percentage(_context: click.Context, _option: click.Parameter, text: str | No
 
 def report(command: Callable[..., None]) -> Callable[..., None]:
     """Those of every command that ends in a report."""
+    # A command that names each of its options is a listing, such as `source`, and makes no page.
+    if inspect.getfullargspec(command).varkw:
+        command = no_source(command)
     return source_dirs(limit(output_format(output(command))))

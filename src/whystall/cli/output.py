@@ -14,7 +14,16 @@ from whystall.files import replacing
 if TYPE_CHECKING:
     from rich.text import Text
 
-FORMATS = {"text": ".txt", "json": ".json", "md": ".md", "sarif": ".sarif", "csv": ".csv"}
+FORMATS = {
+    "text": ".txt",
+    "json": ".json",
+    "html": ".html",
+    "md": ".md",
+    "sarif": ".sarif",
+    "csv": ".csv",
+    "svg": ".svg",
+    "dot": ".dot",
+}
 SAVED = ".whystall"
 
 _WIDTH_OF_FILES, _MOST_WIDTH = 110, 130
@@ -43,6 +52,11 @@ class Output:
 
             if any(path.exists() and is_part_of(self._file, path) for path in map(Path, inputs)):
                 raise InputError(str(file), "it is an input too, and would be overwritten")
+
+    def check_no_source(self, no_source: bool) -> None:
+        """In another format the option would promise what it does not do."""
+        if no_source and self.format != "html":
+            raise click.UsageError("--no-source is for a page. Add -o FILE.html.")
 
     def write_lines(self, lines: Sequence["Text"]) -> None:
         if self._is_terminal:

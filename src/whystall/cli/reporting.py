@@ -21,6 +21,8 @@ _RENDERERS = {
     "json": "whystall.reports.json",
     "md": "whystall.reports.markdown.report",
     "sarif": "whystall.reports.sarif",
+    "svg": "whystall.reports.picture.svg",
+    "dot": "whystall.reports.picture.dot",
 }
 
 
@@ -38,6 +40,7 @@ class Reporting:
     cpu: str | None = None
     metrics_file: Path | None = None
     fail_on: Sequence[str] = ()
+    no_source: bool = False
 
     def __post_init__(self) -> None:
         from whystall.analysis import gates
@@ -54,8 +57,12 @@ class Reporting:
             )
         is_for_report = not (self.saved or self._inst_stats)
         self._destination = Output(
-            self.output if is_for_report else None, self.output_format, self.inputs, ("text", *_RENDERERS)
+            self.output if is_for_report else None,
+            self.output_format,
+            self.inputs,
+            ("text", "html", *_RENDERERS),
         )
+        self._destination.check_no_source(self.no_source)
         self._rules = gates.rule_names(self.fail_on)
         if self.cpu is not None:
             cpu_named(self.cpu)
@@ -63,14 +70,8 @@ class Reporting:
     def show(
         self, profile: "Profile", as_text: Callable[["Report", int, int | None], list["Text"]] | None = None
     ) -> None:
-        from msgspec.structs import replace
-
         from whystall import api
         from whystall.analysis import gates
-        from whystall.analysis.cpu.choice import CpuChoice
-        from whystall.analysis.pruning import Limits, prune
-        from whystall.api import steps
-        from whystall.reports.text import report as text
 
         if self.saved:
             api.save(profile, self.saved, source_dirs=self.source_dirs)
@@ -78,8 +79,45 @@ class Reporting:
             from whystall.exports.gpgpusim import inst_stats
 
             Output(self._inst_stats, "text", self.inputs).write(inst_stats(profile))
+        is_page = self._destination.format == "html"
+        whole = self._write_page(profile) if is_page else self._write_report(profile, as_text)
+        if tripped := list(
+            gates.findings_of(self._rules, ((s.short_name, s.findings) for s in whole.subjects))
+        ):
+            raise GateError(tripped)
+
+    def _write_page(self, profile: "Profile") -> "Report":
+        from whystall.analysis.cpu.choice import CpuChoice
+        from whystall.api import steps
+        from whystall.reports.html import report as html
+
+        with workers() as team:
+            page, whole = steps.page(
+                profile,
+                self.kernel,
+                self.launch,
+                self.source_dirs,
+                self.limit,
+                CpuChoice(self.cpu, self.metrics_file),
+                team,
+                no_source=self.no_source,
+                examines_all=bool(self._rules),
+            )
+        self._destination.write(html.render(page))
+        return whole
+
+    def _write_report(
+        self, profile: "Profile", as_text: Callable[["Report", int, int | None], list["Text"]] | None
+    ) -> "Report":
+        from msgspec.structs import replace
+
+        from whystall.analysis.cpu.choice import CpuChoice
+        from whystall.analysis.pruning import Limits, prune
+        from whystall.api import steps
+        from whystall.reports.text import report as text
+
         destination, cpu = self._destination, CpuChoice(self.cpu, self.metrics_file)
-        is_for_reading = destination.format in ("text", "md")
+        is_for_reading = destination.format in ("text", "md", "svg", "dot")
         limits = text.limits(self.limit) if is_for_reading else Limits.uniform(self.limit)
         with workers() as team:
             # A gate must see the findings that a limit would cut.
@@ -97,7 +135,4 @@ class Reporting:
             destination.write_lines((as_text or text.render)(report, destination.width, self.limit))
         else:
             destination.write(import_module(_RENDERERS[destination.format]).render(report))
-        if tripped := list(
-            gates.findings_of(self._rules, ((s.short_name, s.findings) for s in whole.subjects))
-        ):
-            raise GateError(tripped)
+        return whole

@@ -59,7 +59,7 @@ def build_view(scanner: Scanner, request: Request) -> View:
     layout, is_pruned = _lay_out(profile.contexts, costs, request)
     if request.view == "flat":
         own = Evaluation(scanner, layout, definitions).values(Column(metric, "exclusive"))
-        layout = _largest_first(
+        layout = largest_first(
             layout, own + np.zeros(len(layout.drafts)), layout.inclusive(costs), request.limit
         )
     evaluation = Evaluation(scanner, layout, definitions)
@@ -96,7 +96,7 @@ def _matching_frames(contexts: Contexts, pattern: str) -> Mask:
     return contexts.is_frame & np.isin(contexts.function, found)
 
 
-def _largest_first(layout: Layout, exclusive: Floats, inclusive: Floats, limit: int | None) -> Layout:
+def largest_first(layout: Layout, exclusive: Floats, inclusive: Floats, limit: int | None) -> Layout:
     drafts = [layout.drafts[row] for row in np.lexsort((-inclusive, -exclusive)).tolist()]
     if limit and (rest := drafts[limit:]):
         buckets = np.concatenate([draft.buckets for draft in rest])

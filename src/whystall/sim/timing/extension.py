@@ -1,5 +1,6 @@
 """Extends what the sampled SM did to the figures of the whole launch."""
 
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -17,6 +18,7 @@ from whystall.sim.timing.model import Timed, dram_cycles
 _INTERVALS = 24
 # A recipe with a special function and so many instructions is a routine for a division or a root.
 _SHORTEST_ROUTINE = 7
+_ARITHMETIC = re.compile(r"(?:@\S+\s+)?(?:(fma|mad)|add|sub|mul)\S*\.f(32|64)\s")
 _PIPES = {pipe: pipe.name.lower().removeprefix("small_") for pipe in Pipe if pipe}
 
 
@@ -53,6 +55,7 @@ def add_timing(figures: Figures, timed: Timed, gpu: Gpu) -> None:
     _add_pipes(figures, timed, gpu, sm_active)
     _add_memory(figures, timed, gpu, sm_active)
     _add_timeline(figures, timed, gpu, active, issues)
+    _add_roofline(figures, gpu)
 
 
 def _add_pipes(figures: Figures, timed: Timed, gpu: Gpu, sm_active: float) -> None:
@@ -113,6 +116,17 @@ def _add_memory(figures: Figures, timed: Timed, gpu: Gpu, sm_active: float) -> N
     }
     if state[memory_unit.LOOKUPS]:
         figures.facts["l1_load_hit_rate"] = state[memory_unit.HITS] / state[memory_unit.LOOKUPS]
+
+
+def _add_roofline(figures: Figures, gpu: Gpu) -> None:
+    """Counts the PTX's own additions and multiplications, and not those inside a division or a root."""
+    found = [_ARITHMETIC.match(operation.text) for operation in figures.operations]
+    for bits, lanes in (("32", gpu.lanes.fp32), ("64", gpu.lanes.fp64)):
+        each = np.array([(2 if match[1] else 1) if match and match[2] == bits else 0 for match in found])
+        if each.any():  # A trace of machine code has none that match, which is not to have none.
+            figures.counted[f"fp{bits}_operations"] = figures.counted["thread_instructions"] * each
+        figures.facts[f"fp{bits}_peak"] = 2e6 * lanes * gpu.sm_count * gpu.clock_mhz
+    figures.facts["dram_gb_per_second"] = gpu.dram_gb_per_second
 
 
 def _add_timeline(figures: Figures, timed: Timed, gpu: Gpu, active: float, issues: float) -> None:

@@ -1,0 +1,155 @@
+"""The three views of a subject's calls, as columns."""
+
+from collections import defaultdict
+from itertools import count
+
+import numpy as np
+
+from whystall.analysis.page.results import Calls, CallTable
+from whystall.analysis.scan import Costs, Scanner
+from whystall.analysis.views.callers import MOST_ROWS, callers
+from whystall.analysis.views.evaluation import Definitions, Evaluation
+from whystall.analysis.views.expansion import Shape
+from whystall.analysis.views.flat import flat
+from whystall.analysis.views.layout import Layout
+from whystall.analysis.views.top_down import top_down
+from whystall.analysis.views.view import largest_first
+from whystall.profile import ROOT, Column
+from whystall.profile.arrays import Floats, Ints
+from whystall.symbols.names import short_name
+
+MOST_CALLS = 200_000
+MOST_FUNCTIONS = 20_000
+# In full the callers view has a row for each call and each of its ancestors.
+_MOST_CALLS_FOR_ALL_CALLERS, _LEAST_CALLER_SHARE = 1000, 0.001
+_SPREAD_VALUES = 30_000
+_STATISTICS = ("min", "mean", "max", "stddev", "cv")
+
+
+def list_calls(scanner: Scanner, metric: str) -> Calls | None:
+    """None if all the cost lies in one call."""
+    profile, costs = scanner.profile, scanner.costs(metric)
+    weights = costs.inclusive[profile.contexts.is_frame & (costs.inclusive != 0)]
+    if len(weights) < 2 or not costs.inclusive[ROOT] > 0:
+        return None
+    strings = defaultdict[str, int](count().__next__)
+    layouts = {
+        "top-down": _top_down(scanner, costs, weights),
+        "callers": _callers(scanner, costs, len(weights)),
+        "flat": _flat(scanner, costs),
+    }
+    views = {name: _table(scanner, metric, *each, strings) for name, each in layouts.items()}
+    names = {n for table in views.values() for n in table.name}
+    return Calls(
+        metric,
+        profile.metrics[profile.parts_of(metric)[0]].unit,
+        float(costs.inclusive[ROOT]),
+        _track_names(scanner, scanner.measured(metric)) if views["flat"].spread else [],
+        list(strings),
+        {n: short for text, n in strings.items() if n in names and (short := _shortened(text)) != text},
+        views,
+        _hot_path(views["top-down"]),
+    )
+
+
+def _shortened(name: str) -> str:
+    """A name in brackets, such as "(no calling context)", is no signature."""
+    return name if name[:1] in "<([" and "::" not in name else short_name(name)
+
+
+def _top_down(scanner: Scanner, costs: Costs, weights: Floats) -> tuple[Layout, str | None]:
+    least, note = 0.0, None
+    if len(weights) > MOST_CALLS:
+        least = float(np.nextafter(np.sort(weights)[-MOST_CALLS - 1], np.inf))
+        note = (
+            f"Of {len(weights):,} calls, at most the largest {MOST_CALLS:,} are listed. "
+            "The others are summed in a row under their caller, so totals are whole."
+        )
+    return top_down(scanner.profile.contexts, costs, Shape(least=least), None, with_lines=False), note
+
+
+def _callers(scanner: Scanner, costs: Costs, calls: int) -> tuple[Layout, str | None]:
+    share = _LEAST_CALLER_SHARE if calls > _MOST_CALLS_FOR_ALL_CALLERS else 0
+    shape = Shape(least=share * costs.inclusive[ROOT])
+    layout, is_cut = callers(scanner.profile.contexts, costs, shape, None)
+    notes = [
+        f"Rows under {share:.1%} of the total are summed in one row." * bool(share),
+        f"Only the largest {MOST_ROWS:,} rows or so are expanded." * is_cut,
+    ]
+    return layout, " ".join(filter(None, notes)) or None
+
+
+def _flat(scanner: Scanner, costs: Costs) -> tuple[Layout, str | None]:
+    layout = flat(scanner.profile.contexts, costs, "function")
+    note = f"Functions after the largest {MOST_FUNCTIONS:,} are summed in one row."
+    return (
+        largest_first(layout, layout.exclusive(costs), layout.inclusive(costs), MOST_FUNCTIONS),
+        note if len(layout.drafts) > MOST_FUNCTIONS else None,
+    )
+
+
+def _table(
+    scanner: Scanner, metric: str, layout: Layout, note: str | None, strings: dict[str, int]
+) -> CallTable:
+    profile, drafts = scanner.profile, layout.drafts
+    evaluation = Evaluation(scanner, layout, Definitions(profile, metric, {}))
+    # Functions call each other, so the inclusive values of several do not add up.
+    overlaps = [bool(draft.folded and len(draft.buckets) and not draft.depth) for draft in drafts]
+    unknown = np.where(overlaps, np.nan, 0)
+    inclusive = evaluation.values(Column(metric)) + unknown
+    has_many = profile.summary.sources != 1 if profile.summary else len(scanner.measured(metric)) > 1
+    statistics = evaluation.statistics(metric) if has_many else {}
+    places = [
+        site
+        if draft.call_site is not None
+        and not draft.label.line
+        and (site := profile.contexts.call_site(draft.call_site))[0]
+        else (draft.label.file, draft.label.line)
+        for draft in drafts
+    ]
+    return CallTable(
+        name=[strings[draft.label.name] for draft in drafts],
+        file=[strings[file or ""] for file, _ in places],
+        line=[line or 0 for _, line in places],
+        depth=[draft.depth or 0 for draft in drafts],
+        inclusive=inclusive.tolist(),
+        exclusive=evaluation.values(Column(metric, "exclusive")).tolist(),
+        statistics={
+            name: _rounded(statistics[name] + unknown)
+            for name in _STATISTICS
+            if statistics and not np.isnan(statistics[name]).all()
+        },
+        spread=_spread(scanner, metric, layout, inclusive) if has_many and not profile.summary else {},
+        note=note,
+    )
+
+
+def _spread(scanner: Scanner, metric: str, layout: Layout, inclusive: Floats) -> dict[int, list[float]]:
+    most = min(_SPREAD_VALUES // len(scanner.measured(metric)), np.count_nonzero(~np.isnan(inclusive)))
+    rows = np.argsort(-inclusive, kind="stable")[:most].tolist()
+    if not rows:
+        return {}
+    largest = Layout([layout.drafts[row] for row in rows], layout.bucket)
+    values = scanner.each_track(metric, largest.inclusive, largest.cells)
+    return dict(zip(rows, map(_rounded, values), strict=True))
+
+
+def _rounded(values: Floats) -> list[float]:
+    """The page shows four figures, and more would only make it larger."""
+    return [float(f"{value:.6g}") for value in values.tolist()]
+
+
+def _track_names(scanner: Scanner, tracks: Ints) -> list[str]:
+    labels = [scanner.profile.tracks.labels[track] for track in tracks.tolist()]
+    shared = set.intersection(*(set(label.items()) for label in labels))
+    return [", ".join(" ".join(pair) for pair in label.items() if pair not in shared) for label in labels]
+
+
+def _hot_path(table: CallTable) -> list[int]:
+    """The largest child follows its parent. The path ends where that costs no more than the parent itself."""
+    path = [0]
+    for row in range(1, len(table.depth)):
+        if table.depth[row] != row or table.inclusive[row] <= table.exclusive[row - 1]:
+            break
+        path.append(row)
+    return path

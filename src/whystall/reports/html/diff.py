@@ -1,0 +1,56 @@
+"""The page of `diff`, in the words of its other forms."""
+
+from collections.abc import Sequence
+
+from whystall.analysis.diff.results import CauseChange, Comparison, RowChange
+from whystall.analysis.page.results import DiffPage
+from whystall.reports import comparing
+from whystall.reports.html.document import document
+
+
+def render(page: DiffPage) -> bytes:
+    diff = page.diff
+    data = {
+        "kind": "diff",
+        "warnings": diff.warnings,
+        "unpaired": list(comparing.unpaired(diff)),
+        "pairs": [_pair(each) for each in diff.subjects],
+        "explanations": page.explanations,
+    }
+    return document(diff.subjects[0].short_name if diff.subjects else "diff", data)
+
+
+def _pair(each: Comparison) -> dict[str, object]:
+    return {
+        "short_name": each.short_name,
+        "seconds_before": each.seconds_before,
+        "seconds_after": each.seconds_after,
+        "verdict": each.verdict,
+        "speedup": comparing.verdict(each),
+        "outcome": comparing.outcome(each),
+        "differences": each.differences,
+        "main_causes": _changes(comparing.telling_causes(each)),
+        "main_rows": _changes(comparing.telling_rows(each)),
+        "causes": _changes(comparing.telling_causes(each, is_whole=True)),
+        "rows": _changes(each.rows),
+        "calls": _changes(each.calls),
+        "findings_gone": each.findings_gone,
+        "findings_new": each.findings_new,
+    }
+
+
+def _changes(rows: Sequence[CauseChange | RowChange]) -> list[dict[str, object]]:
+    """All the bars of a table are in seconds, or else all are shares."""
+    has_times = all(row.seconds_before is not None and row.seconds_after is not None for row in rows)
+    return [
+        {
+            "name": comparing.name(row),
+            "depth": comparing.depth(row, rows),
+            "cells": comparing.cells(row),
+            "before": row.seconds_before if has_times else row.share_before,
+            "after": row.seconds_after if has_times else row.share_after,
+            "cause": row.id if isinstance(row, CauseChange) else None,
+            "text": row.text if isinstance(row, RowChange) else None,
+        }
+        for row in rows
+    ]

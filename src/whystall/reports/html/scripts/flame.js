@@ -1,0 +1,112 @@
+// The flame graph of the top-down view, with callers above what they call.
+
+import { el, whenShown } from "./dom.js";
+import { position, remember } from "./state.js";
+import { figure, percent } from "./words.js";
+
+/** @import { CallTree } from "./call_tree.js" */
+
+const LEVEL_HEIGHT = 20;
+// A browser draws nothing on a canvas that is much taller. Zooming in shows what lies deeper.
+const MOST_LEVELS = 200;
+const LEAST_WIDTH = 0.5;
+
+export class Flame {
+  /** @param {CallTree} tree @param {(row: number) => void} onChoice */
+  constructor(tree, onChoice) {
+    this.tree = tree;
+    this.root = position("zoom", tree.size) ?? -1;
+    this.chosen = -1;
+    this.query = "";
+    /** @type {{row: number, level: number, x: number, width: number}[]} */
+    this.boxes = [];
+    this.canvas = /** @type {HTMLCanvasElement} */ (
+      el("canvas", {
+        role: "img",
+        "aria-label": "Flame graph. The table below has the same calls.",
+        onclick: (event) => this.withRowAt(event, (row) => row >= 0 && onChoice(row)),
+        ondblclick: (event) => this.withRowAt(event, (row) => this.zoom(row === this.root ? -1 : row)),
+        onmousemove: (event) => {
+          this.canvas.title = "";
+          this.withRowAt(event, (row) => this.describe(row));
+        },
+      })
+    );
+    this.element = el("div.flame", {}, this.canvas);
+    let width = 0;
+    const onResize = () => {
+      if (width !== this.element.clientWidth) requestAnimationFrame(() => this.draw());
+      width = this.element.clientWidth;
+    };
+    whenShown(() => new ResizeObserver(onResize).observe(this.element));
+  }
+
+  /** @param {number} row or -1 for all */
+  zoom(row) {
+    this.root = row;
+    remember({ zoom: row < 0 ? null : row });
+    this.element.scrollTop = 0;
+    this.draw();
+  }
+
+  /** @param {number} row */
+  value(row) {
+    return row < 0 ? this.tree.calls.total : (this.tree.table.inclusive[row] ?? 0);
+  }
+
+  /** @param {number} row */
+  describe(row) {
+    const share = percent(this.value(row) / this.value(-1));
+    this.canvas.title = `${row < 0 ? "all" : this.tree.fullName(row)}\n${figure(this.value(row))} · ${share}`;
+  }
+
+  /** @param {MouseEvent} event @param {(row: number) => void} action */
+  withRowAt({ offsetX: x, offsetY: y }, action) {
+    const level = Math.floor(y / LEVEL_HEIGHT);
+    const found = this.boxes.find((box) => box.level === level && box.x <= x && x < box.x + box.width);
+    if (found) action(found.row);
+  }
+
+  /** @param {number} width */
+  layOut(width) {
+    const scale = width / this.value(this.root);
+    this.boxes = [{ row: this.root, level: 0, x: 0, width }];
+    // The loop reaches the boxes that it adds.
+    for (const box of this.boxes) {
+      let x = box.x;
+      for (const row of box.level + 1 < MOST_LEVELS ? this.tree.children(box.row) : []) {
+        const size = Math.max(this.value(row) * scale, 0);
+        if (size >= LEAST_WIDTH) this.boxes.push({ row, level: box.level + 1, x, width: size });
+        x += size;
+      }
+    }
+  }
+
+  draw() {
+    const [pen, width] = [this.canvas.getContext("2d"), this.element.clientWidth];
+    if (!pen || !width) return;
+    this.layOut(width);
+    const height = ((this.boxes.at(-1)?.level ?? 0) + 1) * LEVEL_HEIGHT;
+    Object.assign(this.canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    Object.assign(this.canvas.style, { width: `${width}px`, height: `${height}px` });
+    const style = getComputedStyle(this.canvas);
+    const matches = this.tree.matcher(this.query);
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.font = `12px ${style.fontFamily}`;
+    for (const { row, level, x, width: size } of this.boxes) {
+      const [y, isChosen] = [level * LEVEL_HEIGHT, row >= 0 && row === this.chosen];
+      // Blues only: the other colours stand for causes.
+      const shade = `hsl(${205 + (((this.tree.table.name[row] ?? 0) * 7) % 5) * 7} 60% 55% / ${0.22 + (((this.tree.table.name[row] ?? 0) * 3) % 4) * 0.06})`;
+      pen.fillStyle = isChosen ? style.color : matches(row) ? "rgb(240 200 40 / 0.6)" : shade;
+      pen.fillRect(x, y, Math.max(size - 1, LEAST_WIDTH), LEVEL_HEIGHT - 1);
+      if (size < 28) continue;
+      pen.save();
+      pen.beginPath();
+      pen.rect(x, y, size - 4, LEVEL_HEIGHT);
+      pen.clip();
+      pen.fillStyle = isChosen ? style.backgroundColor : style.color;
+      pen.fillText(row < 0 ? "all" : this.tree.name(row), x + 4, y + 14);
+      pen.restore();
+    }
+  }
+}

@@ -1,0 +1,54 @@
+// The shapes of the data: analysis/results.py, analysis/page/results.py and reports/html/diff.py.
+
+/**
+ * @typedef {{code: string, message: string}} Notice
+ * @typedef {{file: string | null, line: number | null, function: string | null}} Location
+ * @typedef {Location & {share: number, folded: number}} Place
+ * @typedef {Place & {operation: string, text: string | null}} Wait
+ * @typedef {Place & {blamed_share: number | null, counts: Record<string, number | null>,
+ *   causes: Record<string, number>, text: string | null, waits_for: Wait[]}} Line
+ * @typedef {{id: string, parent: string | null, title: string, share: number | null, seconds: number | null,
+ *   basis: string, lines: Place[], functions: Place[], of_parent: number | null, indicator: boolean,
+ *   detail: string | null, over_threshold: boolean | null, folded: number}} Cause
+ * @typedef {{name: string | null, seconds: number | null, shares: Record<string, number | null>,
+ *   weight: number | null, start: number | null, end: number | null, folded: number,
+ *   duty_cycle: {gated: number | null, ungated: number | null} | null}} Breakdown
+ * @typedef {Location & {rule: string, title: string, cause: string | null, evidence: string, fix: string,
+ *   text: string | null, gain: {expected: number | null, at_most: number | null}}} Finding
+ * @typedef {{precision: string, operations: number, intensity: number, achieved: number, roof: number,
+ *   peak: number, bandwidth: number}} Roofline
+ * @typedef {{name: string, short_name: string, kind: string, device: string | null, basis: string,
+ *   launches: number | null, seconds: number | null, cycles: number | null, share: number | null,
+ *   summary: string, causes: Cause[], bottleneck: string[], utilization: Record<string, number | null>,
+ *   occupancy: {achieved: number | null, possible: number | null, limited_by: string | null} | null,
+ *   roofline: Roofline | null, tracks: Breakdown[], timeline: Breakdown[], phases: Breakdown[],
+ *   instructions_per_cycle: number | null, watts: number | null, line_metric: string | null, lines: Line[],
+ *   events: {name: string, count: number | null, unit: string | null, running: number | null}[],
+ *   hot_functions: Place[], findings: Finding[], more_findings: number, folded: number}} Subject
+ *
+ * @typedef {(number | null)[]} Column
+ * @typedef {{name: number[], file: number[], line: number[], depth: number[], inclusive: Column,
+ *   exclusive: Column, statistics: Record<string, Column>, spread: Record<number, number[] | undefined>,
+ *   note: string | null}} CallTable
+ * @typedef {{metric: string, unit: string, total: number, track_names: string[], strings: string[],
+ *   short_names: Record<number, string | undefined>, views: Record<string, CallTable>, hot_path: number[]}} Calls
+ * @typedef {{state: string, lines: Record<number, [string, string][] | undefined>}} SourceFile
+ * @typedef {{summary: string, meaning: string, confirm: string, before: string, after: string}} Explanation
+ * @typedef {Record<string, Explanation | undefined>} Explanations
+ * @typedef {{kind: "report", warnings: Notice[], subjects: Subject[], calls: (Calls | null)[],
+ *   files: [string, SourceFile][], short_names: [string, string][], explanations: Explanations}} Report
+ *
+ * @typedef {{name: string, depth: number, cells: string[], before: number | null, after: number | null,
+ *   cause: string | null, text: string | null}} Change
+ * @typedef {{short_name: string, seconds_before: number | null, seconds_after: number | null, verdict: string,
+ *   speedup: string, outcome: string, differences: string[], main_causes: Change[], main_rows: Change[],
+ *   causes: Change[], rows: Change[], calls: Change[], findings_gone: Finding[], findings_new: Finding[]}} Pair
+ * @typedef {{kind: "diff", warnings: Notice[], unpaired: string[], pairs: Pair[],
+ *   explanations: Explanations}} Diff
+ *
+ * @typedef {Node | string | number | false | null | undefined} Child
+ * @typedef {{name: string, draw: () => Child[]}} Tab
+ * @typedef {{names: string[], chosen: number, facts: string[], tabs: Tab[]}} Screen
+ */
+
+export {};
