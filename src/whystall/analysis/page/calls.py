@@ -99,13 +99,12 @@ def _table(
     inclusive = evaluation.values(Column(metric)) + unknown
     has_many = profile.summary.sources != 1 if profile.summary else len(scanner.measured(metric)) > 1
     statistics = evaluation.statistics(metric) if has_many else {}
+    # A row under another is placed where its call was made, and any other where it is defined.
     places = [
-        site
-        if draft.call_site is not None
-        and not draft.label.line
-        and (site := profile.contexts.call_site(draft.call_site))[0]
-        else (draft.label.file, draft.label.line)
-        for draft in drafts
+        profile.contexts.call_site(d.call_site)
+        if d.depth and d.call_site is not None
+        else (d.label.file, d.label.line)
+        for d in drafts
     ]
     return CallTable(
         name=[strings[draft.label.name] for draft in drafts],

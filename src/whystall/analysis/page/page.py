@@ -39,12 +39,13 @@ def build_page(
     )
     origins = [evidence.subject for evidence in kernels] + [each for each in chosen if each.kind == "program"]
     subjects = prune([replace(s, causes=list(map(_with_functions, s.causes))) for s in whole], limits)
-    files = list_files(subjects, source)
+    calls = [_calls(profile, *pair, workers) for pair in zip(origins, subjects, strict=False)]
+    files = list_files(subjects, calls, source)
     withheld = [path for path, file in files.items() if file.state == "withheld"]
     page = Page(
         [*warnings, *_pruned(subjects), *withheld_notice(withheld)],
         subjects,
-        [_calls(profile, *pair, workers) for pair in zip(origins, subjects, strict=False)],
+        calls,
         files,
         explanations(
             name for s in subjects for name in (*(c.id for c in s.causes), *(f.rule for f in s.findings))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from whystall.analysis.page.results import SourceFile
+from whystall.analysis.page.results import Calls, SourceFile
 from whystall.analysis.results import Notice, Subject
 from whystall.analysis.source_text import SourceText
 from whystall.profile import Profile
@@ -32,7 +32,9 @@ class SharedText(SourceText):
         return None
 
 
-def list_files(subjects: Sequence[Subject], source: SharedText) -> dict[str, SourceFile]:
+def list_files(
+    subjects: Sequence[Subject], calls: Sequence[Calls | None], source: SharedText
+) -> dict[str, SourceFile]:
     numbers = defaultdict(set)
     for subject in subjects:
         places = [(each.file, each.line) for each in subject.findings]
@@ -42,6 +44,12 @@ def list_files(subjects: Sequence[Subject], source: SharedText) -> dict[str, Sou
         for file, line in places:
             if file and line:
                 numbers[file].add(line)
+    # A call links to its line, in the files that the page has anyway.
+    for called in filter(None, calls):
+        for table in called.views.values():
+            for name, number in set(zip(table.file, table.line, strict=True)):
+                if number and called.strings[name] in numbers:
+                    numbers[called.strings[name]].add(number)
     return {path: _file(path, wanted, source) for path, wanted in numbers.items()}
 
 

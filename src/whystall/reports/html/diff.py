@@ -26,7 +26,7 @@ def _pair(each: Comparison) -> dict[str, object]:
         "seconds_before": each.seconds_before,
         "seconds_after": each.seconds_after,
         "verdict": each.verdict,
-        "speedup": comparing.verdict(each),
+        "speedup": comparing.standing(each),
         "outcome": comparing.outcome(each),
         "differences": each.differences,
         "main_causes": _changes(comparing.telling_causes(each)),

@@ -134,7 +134,12 @@ export class CallGrid {
         { role: "gridcell", "--depth": indent, title: tree.fullName(row) },
         el("i.arrow"),
         el("span.function", {}, tree.name(row)),
-        table.line[row] && el("small", {}, `${fileName(calls.strings[table.file[row]])}:${table.line[row]}`),
+        table.line[row] &&
+          el(
+            "small",
+            {},
+            `${table.depth[row] ? "at " : ""}${fileName(calls.strings[table.file[row]])}:${table.line[row]}`,
+          ),
       ),
       ...cells,
     );

@@ -16,13 +16,12 @@ export function calls(given, files) {
   const view = views.find((each) => each === state("view")) ?? "top-down";
   const isTopDown = view === "top-down";
   const tree = new CallTree(given, given.views[view]);
-  const [details, nothing] = [el("div"), el("p.note")];
+  const [details, nothing] = [el("div.chosen-call"), el("p.note")];
 
   const grid = new CallGrid(tree, isTopDown ? "inclusive" : "exclusive", (row) => {
     remember({ row });
     fill(details, chosenCall(tree, row, files));
-    flame.chosen = isTopDown ? row : -1;
-    flame.draw();
+    flame.choose(isTopDown ? row : -1);
   });
   /** @param {number} row of the top-down view */
   const show = (row) => {
@@ -80,7 +79,7 @@ export function calls(given, files) {
       grid.element,
       nothing,
       tree.table.note && el("p.note.pruned", {}, tree.table.note),
+      details,
     ),
-    card("Chosen row", "", details),
   ];
 }

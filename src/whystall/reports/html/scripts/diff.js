@@ -88,6 +88,7 @@ function causes(diff, pair) {
 /** Each row has a pale bar for before, over a full one for after. @param {Change[]} rows */
 function changes(rows) {
   const most = rows.reduce((size, row) => Math.max(size, row.before ?? 0, row.after ?? 0), 0) || 1;
+  const hasLongNames = rows.some((row) => !row.cause);
   /** @param {Change} row */
   const draw = ({ name, depth, cells, before, after, cause, text }) => {
     const trend =
@@ -107,14 +108,19 @@ function changes(rows) {
       el("td.number", {}, cells[0]),
       el("td.number", {}, cells[1]),
       el(`td.number.${trend}`, {}, cells[2]),
-      el("td.gauge.pair", {}, bar((before ?? 0) / most, cause), bar((after ?? 0) / most, cause)),
+      el(
+        hasLongNames ? "td.gauge.pair" : "td.gauge.pair.long",
+        {},
+        bar((before ?? 0) / most, cause),
+        bar((after ?? 0) / most, cause),
+      ),
     );
   };
   const whole = el("div");
   /** @param {number} count */
   const show = (count) =>
     fill(whole, [
-      table(["", "#before", "#after", "#change", "before, over after"], rows.slice(0, count).map(draw)),
+      table(["", "#before", "#after", "#change", "before (pale) and after"], rows.slice(0, count).map(draw)),
       count < rows.length &&
         el("button.more", { type: "button", onclick: () => show(2 * count) }, `Show more of ${rows.length}`),
     ]);

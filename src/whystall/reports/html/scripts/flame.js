@@ -11,6 +11,11 @@ const LEVEL_HEIGHT = 20;
 const MOST_LEVELS = 200;
 const LEAST_WIDTH = 0.5;
 
+/** Pale blues only, since strong colours stand for causes. @param {number} name */
+function shadeOf(name) {
+  return `hsl(${205 + 7 * ((2 * name) % 5)} 60% 55% / ${0.4 - 0.06 * (name % 4)})`;
+}
+
 export class Flame {
   /** @param {CallTree} tree @param {(row: number) => void} onChoice */
   constructor(tree, onChoice) {
@@ -47,6 +52,16 @@ export class Flame {
     remember({ zoom: row < 0 ? null : row });
     this.element.scrollTop = 0;
     this.draw();
+  }
+
+  /** Marks a row, and scrolls to it if it is drawn. @param {number} row or -1 for none */
+  choose(row) {
+    this.chosen = row;
+    this.draw();
+    const box = row >= 0 && this.boxes.find((each) => each.row === row);
+    if (!box) return;
+    const [top, { element }] = [box.level * LEVEL_HEIGHT, this];
+    element.scrollTop = Math.min(Math.max(element.scrollTop, top + LEVEL_HEIGHT - element.clientHeight), top);
   }
 
   /** @param {number} row */
@@ -95,8 +110,7 @@ export class Flame {
     pen.font = `12px ${style.fontFamily}`;
     for (const { row, level, x, width: size } of this.boxes) {
       const [y, isChosen] = [level * LEVEL_HEIGHT, row >= 0 && row === this.chosen];
-      // Blues only: the other colours stand for causes.
-      const shade = `hsl(${205 + (((this.tree.table.name[row] ?? 0) * 7) % 5) * 7} 60% 55% / ${0.22 + (((this.tree.table.name[row] ?? 0) * 3) % 4) * 0.06})`;
+      const shade = shadeOf(this.tree.table.name[row] ?? 0);
       pen.fillStyle = isChosen ? style.color : matches(row) ? "rgb(240 200 40 / 0.6)" : shade;
       pen.fillRect(x, y, Math.max(size - 1, LEAST_WIDTH), LEVEL_HEIGHT - 1);
       if (size < 28) continue;

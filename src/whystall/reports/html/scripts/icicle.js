@@ -1,6 +1,6 @@
 // The tree of causes as two rows of boxes, each as wide as its share.
 
-import { partsOf } from "./bars.js";
+import { partsOf, swatch } from "./bars.js";
 import { colour, ink } from "./colours.js";
 import { el, extent } from "./dom.js";
 import { link } from "./state.js";
@@ -8,9 +8,11 @@ import { percent } from "./words.js";
 
 /** @import { Cause, Subject } from "./types.js" */
 
-const LEAST_LABELLED = 0.06;
+const LEAST_LABELLED = 0.07;
+const LEAST_NAMED = 0.01;
 
-/** @param {Subject} subject @param {string | null} chosen */
+/** Without a chosen cause there is no tree beside it, so a legend names the narrow boxes.
+ * @param {Subject} subject @param {string | null} chosen */
 export function icicle(subject, chosen) {
   /** @param {Cause} cause @param {number} start @param {number} room */
   const box = (cause, start, room) => {
@@ -35,7 +37,18 @@ export function icicle(subject, chosen) {
     }
     start = end;
   }
-  return start > 0 && el("div.icicle", {}, ...levels.filter((level) => level.childElementCount));
+  const small = subject.causes
+    .filter(
+      (cause) => !cause.indicator && (cause.share ?? 0) >= LEAST_NAMED && (cause.share ?? 0) < LEAST_LABELLED,
+    )
+    .map(({ id, title, share }) =>
+      link(".quiet", { tab: "causes", cause: id }, swatch(id), `${title} ${percent(share)}`),
+    );
+  const key = chosen === null && small.length > 0 && el("div.legend", {}, ...small);
+  return (
+    start > 0 &&
+    el("div", {}, el("div.icicle", {}, ...levels.filter((level) => level.childElementCount)), key)
+  );
 }
 
 /** @param {Cause} cause */

@@ -82,7 +82,7 @@ function chart(subjects, subject, own) {
       shape("title", {}, `${name}: ${rate(at.achieved)}`),
     ),
   );
-  const [ownX, isLeft] = [x(own.intensity), across.part(own.intensity) < 0.7];
+  const [ownX, hasRoomRight] = [x(own.intensity), across.part(own.intensity) < 0.78];
   const slope = Math.sqrt(first * ridge);
   return shape(
     "svg",
@@ -113,9 +113,9 @@ function chart(subjects, subject, own) {
       "text",
       {
         class: "strong",
-        x: ownX + (isLeft ? 12 : -12),
+        x: ownX + (hasRoomRight ? 12 : -12),
         y: y(own.achieved) + 16,
-        "text-anchor": isLeft ? "start" : "end",
+        "text-anchor": hasRoomRight ? "start" : "end",
       },
       subject.short_name,
     ),

@@ -70,7 +70,7 @@ export function source(report, index) {
     card(
       fileName(path),
       cause ? `part of ${cause.title}` : lineMetric(subject),
-      el("p.note", {}, path),
+      path !== fileName(path) && el("p.note", {}, path),
       why && el("p.warning", {}, ...prose(why)),
       el("div.listing", {}, listing(report, subject, path, file, cause)),
       elsewhere >= 0.0005 &&
@@ -174,6 +174,8 @@ function listing(report, subject, path, file, cause) {
         ? [folded(first, number - 1), ...rowsOf(number)]
         : rowsOf(number);
     });
+  const [reached, last] = [Math.max(...shown), Number(Object.keys(file.lines).at(-1))];
+  if (reached < last) rows.push(folded(reached + 1, last));
   const whole = table(headings, rows);
   whole.dataset.arrows = "";
   whenShown(() => {

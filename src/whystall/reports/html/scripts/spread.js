@@ -12,9 +12,6 @@ const MOST_WITH_GAPS = 150;
 export function chosenCall(tree, row, files) {
   const { calls, table } = tree;
   const at = { file: calls.strings[table.file[row]], line: table.line[row], function: null };
-  const figures = Object.entries(table.statistics)
-    .filter(([, column]) => column[row] !== null)
-    .map(([name, column]) => el("li", {}, `${name} ${figure(column[row])}`));
   const values = table.spread[row];
   const isLeftOut = !values && calls.track_names.length > 0;
   return [
@@ -25,7 +22,6 @@ export function chosenCall(tree, row, files) {
       " ",
       at.line && files.has(at.file) && placeLink(at),
     ),
-    figures.length > 0 && el("ul.chips", {}, ...figures),
     values && columns(values, calls.track_names, table.statistics.mean?.[row] ?? 0),
     isLeftOut && el("p.note", {}, "To keep the page small, only larger rows carry a value for each track."),
   ];

@@ -1,0 +1,143 @@
+"""The page of GPU kernels: from the cause to the line to the fix."""
+
+import pytest
+
+from tests.browser.reading import card, open_tab, overflows, rows, texts
+from tests.test_page import roofline_launch
+from whystall.analysis.results import Gain
+from whystall.reports.text import words
+from whystall.reports.text.findings import gain
+
+
+@pytest.fixture(scope="module")
+def saved(command, tmp_path_factory):
+    path = tmp_path_factory.mktemp("demo") / "demo.whystall"
+    command("demo", "-o", path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def demo(write_page):
+    return write_page("demo")
+
+
+@pytest.fixture(scope="module")
+def kernels(as_json, saved):
+    return as_json(saved)["subjects"]
+
+
+def test_the_summary_has_the_figures_of_the_json(visit, demo, kernels):
+    page, slow = visit(demo), kernels[0]
+    assert texts(page, "nav a") == ["Summary", "Causes", "Source", "Time"]
+    assert texts(page, ".verdict") == [slow["summary"]]
+    assert texts(page, ".gain") == [gain(Gain(**each["gain"])) for each in slow["findings"]]
+    assert [row[:3] for row in rows(page, f"{card('Kernels')} tr")] == [
+        [each["short_name"], words.duration(each["seconds"]), words.percent(each["share"])]
+        for each in kernels
+    ]
+    page.click(f"{card('Kernels')} >> text=transpose_tiled")
+    assert texts(page, ".verdict") == [kernels[1]["summary"]]
+
+
+def test_a_click_leads_from_the_cause_to_the_line_and_its_fix(visit, demo, kernels):
+    page, slow = visit(demo), kernels[0]
+    causes = [each for each in slow["causes"] if not each["indicator"] and each["share"]]
+    cause = next(each for each in causes if each["id"] == slow["bottleneck"][1])
+    page.click(f'.box[title^="{cause["title"]} "]')
+    assert [row[:3] for row in rows(page, f"{card('Tree')} tr")] == [
+        [each["title"], words.percent(each["share"]), words.duration(each["seconds"])] for each in causes
+    ]
+    assert page.locator(f"{card(cause['title'])} .meaning").is_visible()
+    assert [(row[0], row[2]) for row in rows(page, f"{card('Lines')} tr")] == [
+        (words.percent(each["share"]), f"transpose.cu:{each['line']}") for each in cause["lines"]
+    ]
+    page.click(f"{card('Lines')} a")
+    line = next(each for each in slow["lines"] if each["line"] == cause["lines"][0]["line"])
+    counts = [words.amount(line["counts"][name]) for name in ("global_sectors", "global_sectors_ideal")]
+    assert texts(page, "tr.chosen .share") == [words.percent(cause["lines"][0]["share"])]
+    assert texts(page, "tr.chosen .text")[0].strip() == line["text"]
+    assert texts(page, "tr.chosen .excess") == [" / ".join(counts)]
+    assert slow["findings"][0]["fix"] in texts(page, ".listing .fix")[0]
+    page.click(".filter")
+    assert texts(page, "tr.chosen .share") == [words.percent(line["share"])]
+
+
+def test_a_wait_links_to_the_line_to_blame(visit, demo, kernels):
+    page = visit(demo, "tab=source")
+    waiter = next(each for each in kernels[0]["lines"] if each["waits_for"])
+    page.click(f'[data-line="{waiter["line"]}"] + tr .wait a')
+    assert page.get_attribute("tr.chosen", "data-line") == str(waiter["waits_for"][0]["line"])
+
+
+def test_a_cause_has_one_colour(visit, demo):
+    page, colours = visit(demo, "tab=causes&cause=long_scoreboard"), set()
+    for tab, part in (
+        ("Causes", ".box.chosen"),
+        ("Causes", "tr.chosen .swatch"),
+        ("Summary", ".bar [data-cause=long_scoreboard]"),
+        ("Source", ".listing .bar i"),
+    ):
+        open_tab(page, tab)
+        colours.add(page.locator(part).first.evaluate("each => getComputedStyle(each).backgroundColor"))
+    assert len(colours) == 1
+    assert colours != {"rgba(0, 0, 0, 0)"}
+
+
+def test_keys_change_the_state_and_the_address_restores_it(visit, demo, kernels):
+    page = visit(demo)
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    for key in ("]", "t", "2"):
+        page.keyboard.press(key)
+    first = texts(page, "tr.chosen")
+    page.keyboard.press("ArrowDown")
+    second = texts(page, "tr.chosen")
+    again = visit(demo, page.url.partition("#")[2])
+    assert texts(again, "tr.chosen") == second != first
+    assert texts(again, "h1 option:checked") == [kernels[1]["short_name"]]
+    assert again.evaluate("getComputedStyle(document.body).backgroundColor") != light
+    page.go_back()
+    assert texts(page, "tr.chosen") == first
+
+
+def test_a_stale_address_shows_the_first_tab(visit, demo, kernels):
+    page = visit(demo, "subject=9&tab=calls&cause=__proto__&file=constructor&line=x&row=-1")
+    assert texts(page, ".verdict") == [kernels[0]["summary"]]
+    open_tab(page, "Source")
+    assert texts(page, "h2")[0].startswith("transpose.cu")
+
+
+def test_every_tab_fits_800_pixels(visit, demo):
+    page = visit(demo, "subject=1")
+    page.set_viewport_size({"width": 800, "height": 700})
+    for tab in texts(page, "nav a"):
+        open_tab(page, tab)
+        assert not overflows(page), tab
+
+
+def test_time_has_each_interval(visit, demo, kernels):
+    said, timeline = texts(visit(demo, "tab=time"), ".interval title"), kernels[0]["timeline"]
+    assert len(said) == len(timeline)
+    assert f"useful lanes {words.percent(timeline[5]['duty_cycle']['gated'])}" in said[5]
+
+
+def test_the_roofline_says_how_far_the_roof_is(visit, write_page, save):
+    page = visit(write_page(save([roofline_launch()])))
+    assert texts(page, "nav a") == ["Summary", "Causes", "Roofline"]
+    open_tab(page, "Roofline")
+    assert texts(page, ".verdict") == [
+        "250 GFLOP/s at 0.5 operations a byte: 50.0% of the roof, which DRAM's bandwidth sets at 500 GFLOP/s."
+    ]
+
+
+def test_a_comparison_has_the_figures_of_the_json(visit, write_page, as_json, saved):
+    arguments = ("diff", saved, "--pair", "transpose", "transpose_tiled")
+    page, (pair,) = visit(write_page(*arguments)), as_json(*arguments)["subjects"]
+    assert texts(page, ".verdict.faster")[0].startswith(f"{pair['speedup']:.2f}x faster")
+    assert texts(page, f"{card('Findings that are gone')} h3") == [f["title"] for f in pair["findings_gone"]]
+    page.click("[data-cause=stalled] a")
+    stalled = next(each for each in pair["causes"] if each["id"] == "stalled")
+    assert rows(page, "tr.chosen")[0][1:3] == [
+        words.duration(stalled[f"seconds_{n}"]) for n in ("before", "after")
+    ]
+    open_tab(page, "Places")
+    assert texts(page, ".quoted") == [each["text"] for each in pair["rows"]]
