@@ -177,6 +177,33 @@ def test_atomics_on_one_address_take_turns_across_the_gpu():
     assert apart.cycles < same.cycles / 50
 
 
+def test_neighbouring_blocks_take_turns_on_the_line_that_their_words_share():
+    def cycles(stride):
+        own_word = ["mov.u32 %r3, %ctaid.x", f"mad.wide.u32 %rd2, %r3, {stride}, %rd0"]
+        return cycles_a_round([*own_word, "red.global.add.f32 [%rd2], %f0"], grid=96, block=256)[0]
+
+    assert [cycles(4), cycles(128)] == approx([3 * 256 * 32, 3 * 256], rel=0.1)
+
+
+def test_a_store_sends_l2_a_packet_for_each_line_and_sector():
+    def cycles(stride):
+        stores = [f"st.global.f32 [%rd2+{1 << 21}], %f0", "st.global.f32 [%rd2], %f0"]
+        body = [f"mad.wide.u32 %rd2, %r1, {stride}, %rd0", *stores]
+        return cycles_a_round(body, 40, grid=A100.sm_count, block=128, words=1 << 20)[0]
+
+    each = 2 * 4 * A100.sm_count / (0.9 * A100.l2_packets_per_cycle)
+    assert [cycles(stride) / each for stride in (4, 16, 128)] == approx([1 + 4, 4 + 16, 32 + 32], rel=0.05)
+
+
+def test_a_warp_s_successive_stores_to_the_same_sectors_travel_as_one():
+    def cycles(apart):
+        stores = [f"st.global.f32 [%rd2+{n * apart}], %f0" for n in range(4)]
+        body = ["mad.wide.u32 %rd2, %r1, 16, %rd0", *stores, "add.s32 %r1, %r1, 4096"]
+        return cycles_a_round(body, 40, grid=A100.sm_count, words=1 << 23)[0]
+
+    assert cycles(4) < 0.4 * cycles(1 << 23)
+
+
 @pytest.mark.parametrize(
     ("body", "wanted"),
     [

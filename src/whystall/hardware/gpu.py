@@ -94,6 +94,12 @@ class Gpu(Table):
         if not self.latencies.l1 <= self.latencies.l2 <= self.latencies.dram:
             raise ValueError("the latencies count from issue, so l1, l2 and dram must be in rising order")
 
+    @property
+    def l2_packets_per_cycle(self) -> float:
+        """Each slice takes in one. A slice gives out 64 bytes on the A100 and from Ada on, else 32."""
+        is_wide = self.compute_capability == 8 or self.compute_capability >= 8.9
+        return self.l2_bytes_per_cycle / (64 if is_wide else 32)
+
     def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
         """How many such blocks each resource lets an SM hold, and 0 where one does not fit.
 

@@ -25,8 +25,9 @@ class Timing(Table):
     write_backlog: int
     dram_backlog: int
     l2_reached: float
+    l2_input_reached: float
     dram_reached: float
-    partial_write: float
+    atomic_sector: float
     atomic_turn: float
     dirty_part: float
 

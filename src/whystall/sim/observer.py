@@ -5,6 +5,7 @@ import numpy as np
 from whystall.hardware.gpu import Gpu
 from whystall.profile.arrays import Ints
 from whystall.sim.memory import counting, l2
+from whystall.sim.memory.contention import Contention
 from whystall.sim.stream import WARP, Access, Bits, Lanes, Launch, Space, TracedBlock
 from whystall.sim.timing.sample import Sampler
 
@@ -19,11 +20,12 @@ class Observer:
         self.warps, self.reached, self.active, self.divergent = ([0] * operations for _ in range(4))
         """By operation, as are the columns of the tables."""
         self.tables: dict[tuple[Space, Access], Ints] = {}
-        self.blocks = 0
+        self.blocks, self.contention = 0, Contention(sampler.wave_blocks)
         self._operation, self._scratch = np.zeros(1, np.int64), counting.scratch_space()
 
     def begin(self, blocks: Ints) -> None:
         self.blocks += len(blocks)
+        self.contention.begin(len(blocks))
         self.sampler.begin(blocks)
 
     def executed(self, operation: int, reached: Lanes, active: Lanes) -> None:
@@ -52,6 +54,7 @@ class Observer:
         warps = np.searchsorted(block.warp_starts, rows, "right") - 1
         sources = self.sampler.replayed(block)[rows]
         self.blocks += 1
+        self.contention.begin(1)
         for space, access, size in sorted(
             set(zip(spaces.tolist(), accesses.tolist(), sizes.tolist(), strict=True))
         ):
@@ -81,7 +84,7 @@ class Observer:
         if space is Space.SHARED:
             self.sampler.used = counting.count_shared(*asked)
         else:
-            self.sampler.used = counting.count_global(*asked, self.cache, self._now)
+            self.sampler.used = counting.count_global(*asked, self.cache, self._now, self.contention.queued)
             self._now += len(bits)
 
 

@@ -77,7 +77,9 @@ class Simulation:
         reads, both = (
             found.modelled[name].sum() / SECTOR_BYTES for name in ("dram_read_bytes", "dram_bytes")
         )
-        totals = Totals(found.counted["warp_instructions"].sum(), reads, both - reads)
+        totals = Totals(
+            found.counted["warp_instructions"].sum(), reads, both - reads, observer.contention.share()
+        )
         timed = time_launch(gpu, launch, min(limits.values()), streamer, observer.sampler, totals)
         figures.add_launch(found, gpu, limits)
         add_timing(found, timed, gpu)

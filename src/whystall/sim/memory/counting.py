@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whystall.profile.arrays import Ints
+from whystall.profile.arrays import Floats, Ints
 from whystall.sim.compiled import compiled
 from whystall.sim.memory import l2
 from whystall.sim.stream import WARP, Access, Bits
@@ -14,8 +14,7 @@ REQUESTS, COST, IDEAL, FETCHED, WRITTEN_BACK, FILLED, NARROW = range(7)
 COUNTS = 7
 
 SOURCE, PASSES, SECTORS, HEADER = range(4)
-"""A record for the timing model has these, and then each sector's number times 2, plus 1 if L2 missed it
-or if a store wrote only a part of it.
+"""A record for the timing model has these, and then each sector's number times 2, plus 1 if L2 missed it.
 
 `PASSES` are the lines of a global access and the wavefronts of a shared one; for an atomic, the most lanes
 that must take turns.
@@ -48,9 +47,16 @@ def scratch_space() -> Ints:
 
 @compiled
 def count_global(
-    asked: Requests, counts: Ints, records: Ints, used: int, scratch: Ints, cache: Ints, now: int
+    asked: Requests,
+    counts: Ints,
+    records: Ints,
+    used: int,
+    scratch: Ints,
+    cache: Ints,
+    now: int,
+    queued: Floats,
 ) -> int:
-    """Gives how much of `records` is used afterwards."""
+    """Gives how much of `records` is used afterwards. `queued` gets the turns of atomics, by line."""
     operations, bits, offsets, access, size, sources = asked
     for warp in range(len(bits)):
         if not bits[warp]:
@@ -70,13 +76,15 @@ def count_global(
             if sector >> 2 != line:
                 line, lines = sector >> 2, lines + 1
                 row, way = l2.find_way(cache, line, now + warp, counts[WRITTEN_BACK], counts[FILLED])
-            flag = words != 0xFF
+            flag = False
             if access != _STORE:
                 flag = l2.read(cache, row, way, sector & 3)
                 counts[FETCHED, operation] += flag
             if access != _LOAD:
                 l2.write(cache, row, way, sector & 3, words, operation)
             records[used + HEADER + n], turns = 2 * sector + flag, max(turns, scratch[_TURNS, n])
+        for n in range(found * (access == _ATOMIC)):
+            queued[(scratch[_SECTOR, n] >> 2) % len(queued)] += turns / found
         used = _record(records, used, sources[warp], turns if access == _ATOMIC else lines, found)
     return used
 

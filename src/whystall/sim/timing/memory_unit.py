@@ -11,11 +11,12 @@ import numpy as np
 
 from whystall.profile.arrays import Floats, Ints
 from whystall.sim.compiled import compiled_part
-from whystall.sim.memory.counting import HEADER, PASSES, SECTORS
+from whystall.sim.memory.counting import HEADER, PASSES, SECTORS, SOURCE
 from whystall.sim.timing.code import Kind
+from whystall.sim.timing.sample import STEP_BITS
 
-L1, READS, WRITES, DRAM, L1_BUSY, SHARED_BUSY, L2_WORK, HITS, LOOKUPS, L2_READS = range(10)
-"""In `state`: when the stages are next free, and then sums."""
+L1, READS, WRITES, DRAM, LAST_STORE, L1_BUSY, SHARED_BUSY, L2_WORK, HITS, LOOKUPS, L2_READS = range(11)
+"""In `state`: when the stages are next free; 1 more than the last access's record, if a store; then sums."""
 _WAYS = 8
 _LOAD, _STORE, _ATOMIC = int(Kind.LOAD), int(Kind.STORE), int(Kind.ATOMIC)
 
@@ -27,9 +28,10 @@ class Rates(NamedTuple):
     line_pass: float
     shared_atomic_pass: float
     read: float
-    write: float
-    partial_write: float
     """Of the link and L2 together, for a sector."""
+    packet: float
+    """On the way to L2. A store sends one for each line and one for each sector, whole or not."""
+    atomic_sector: float
     atomic_turn: float
     dram_read: float
     """For a sector that missed L2."""
@@ -71,20 +73,31 @@ def serve(memory: Memory, records: Ints, at: int, kind: int, least: float, laten
     state[L1] = passed = max(state[L1], now) + busy
     state[L1_BUSY] += busy
     state[SHARED_BUSY] += 0 if sectors else busy
-    unit = max(rates.atomic_turn * (kind == _ATOMIC), rates.write)
+    unit = max(rates.atomic_turn * (kind == _ATOMIC), rates.packet)
     done = passed + latency * (kind != _STORE)
+    # L1 merges a store with the access just before it, if that was its warp's store to the same sectors.
+    is_merged = kind == _STORE and sectors > 0 and _is_repeat(records, at, int(state[LAST_STORE]) - 1)
+    state[LAST_STORE] = (at + 1) * (kind == _STORE and sectors > 0)
     for n in range(sectors):
         sector, flag = records[at + HEADER + n] >> 1, records[at + HEADER + n] & 1
         if kind == _STORE:
-            done = _write(memory, passed, rates.partial_write if flag else rates.write)
+            done = _write(memory, passed, 0.0 if is_merged else rates.packet * (1 + passes / sectors))
         elif kind == _LOAD:
             done = max(done, _through_l1(memory, sector, flag, passed))
         else:
-            turns = max(rates.atomic_turn * passes / sectors, rates.partial_write)
+            turns = max(rates.atomic_turn * passes / sectors, rates.atomic_sector)
             sent = _write(memory, passed, turns) if kind == _ATOMIC else passed
             done = max(done, _fetch(memory, sector, flag, passed), sent + rates.l2_latency)
     state[L1] = max(passed, state[READS] - rates.read_backlog, state[WRITES] - rates.write_backlog * unit)
     return done
+
+
+@compiled_part
+def _is_repeat(records: Ints, at: int, earlier: int) -> bool:
+    is_same = earlier >= 0 and records[at + SOURCE] >> STEP_BITS == records[earlier + SOURCE] >> STEP_BITS
+    for n in range(SECTORS, HEADER + records[at + SECTORS]):
+        is_same = is_same and records[at + n] == records[earlier + n]
+    return is_same
 
 
 @compiled_part

@@ -7,7 +7,7 @@ import numpy as np
 from whystall.hardware.gpu import Gpu
 from whystall.hardware.timing import timing
 from whystall.profile.arrays import Ints
-from whystall.sim.memory.counting import HEADER, PASSES, SECTORS
+from whystall.sim.memory.counting import HEADER, SECTORS
 from whystall.sim.memory.l2 import SECTOR_BYTES
 from whystall.sim.stream import Launch
 from whystall.sim.timing import sm
@@ -25,6 +25,8 @@ class Totals(NamedTuple):
     dram_reads: float
     dram_writes: float
     """Sectors."""
+    contention: float
+    """The part of the atomics' turns that are on one line."""
 
 
 class Timed(NamedTuple):
@@ -50,7 +52,7 @@ def time_launch(
     scale = totals.warp_instructions / max(sum(len(warp.operation) for warp in sampler.warps), 1)
     sms, constants = min(gpu.sm_count, launch.blocks), timing()
     resident = min(resident, len(sampler.warps) // launch.block_warps)
-    rates = _rates(gpu, sms, totals, scale, *_traffic(streams, code, launch))
+    rates = _rates(gpu, sms, totals, scale, *_traffic(streams, code))
     memory = Memory.empty(rates, gpu.l1_bytes - resident * (launch.shared_bytes + gpu.shared_bytes_reserved))
     log = _run(code, streams, memory, gpu.schedulers, launch.block_warps, resident, streamer.registers)
     listeners = Listeners(streamer, streams, log, gpu.schedulers)
@@ -75,8 +77,8 @@ def _extended(cycles: int, block_starts: Ints, resident: int, factor: float) -> 
     return float(cycles + (factor - 1) * len(block_starts) * period)
 
 
-def _traffic(streams: Streams, code: Code, launch: Launch) -> tuple[int, int, float]:
-    """The sample's sectors that missed L2, those that it stored, and its atomics' part on one line."""
+def _traffic(streams: Streams, code: Code) -> tuple[int, int]:
+    """The sample's sectors that missed L2, and those that it stored."""
     counts = streams.last_access - streams.first_access
     rows = np.repeat(np.arange(len(counts)), counts)
     starts = streams.accesses[
@@ -85,34 +87,23 @@ def _traffic(streams: Streams, code: Code, launch: Launch) -> tuple[int, int, fl
     sectors, kinds = streams.records[starts + SECTORS], code.kind[streams.instruction[rows]]
     owner = np.repeat(np.arange(len(rows)), sectors)
     entries = streams.records[(starts + HEADER - np.cumsum(sectors) + sectors)[owner] + np.arange(len(owner))]
-    is_store, is_atomic = kinds[owner] == Kind.STORE, kinds[owner] == Kind.ATOMIC
-    misses, stores = int((entries[~is_store] & 1).sum()), int(is_store.sum() + is_atomic.sum())
-    if not is_atomic.any():
-        return misses, stores, 0
-    turns = (streams.records[starts + PASSES] / np.maximum(sectors, 1))[owner[is_atomic]]
-    lines, inverse = np.unique(entries[is_atomic] >> 3, return_inverse=True)
-    blocks = np.searchsorted(streams.warp_starts[:: launch.block_warps], rows[owner[is_atomic]], "right")
-    by_line = np.bincount(inverse, turns, len(lines))
-    is_shared = blocks.min() == blocks.max() or np.ptp(blocks[inverse == by_line.argmax()]) > 0
-    return misses, stores, float(by_line.max() / turns.sum() * is_shared)
+    return int((entries & 1).sum()), int(np.isin(kinds[owner], (Kind.STORE, Kind.ATOMIC)).sum())
 
 
-def _rates(
-    gpu: Gpu, sms: int, totals: Totals, scale: float, misses: int, stores: int, contention: float
-) -> Rates:
+def _rates(gpu: Gpu, sms: int, totals: Totals, scale: float, misses: int, stores: int) -> Rates:
     """Which block first touches a sector is chance, so the sample's misses stand for their part of all."""
     constants, wavefront = timing(), 128 / gpu.l1_bytes_per_cycle
     l2 = sms * SECTOR_BYTES / (gpu.l2_bytes_per_cycle * constants.l2_reached)
     dram = sms * dram_cycles(gpu) / constants.dram_reached
-    read, write = max(constants.link_read, l2), max(constants.link_write, l2)
+    read, packet = max(constants.link_read, l2), sms / (gpu.l2_packets_per_cycle * constants.l2_input_reached)
     return Rates(
         wavefront=wavefront,
         line_pass=constants.line_pass * wavefront,
         shared_atomic_pass=constants.shared_atomic_pass * wavefront,
         read=read,
-        write=write,
-        partial_write=max(constants.link_write, l2 * constants.partial_write),
-        atomic_turn=constants.atomic_turn * max(sms * contention, 1),
+        packet=max(constants.link_write, packet),
+        atomic_sector=max(constants.link_write, l2 * constants.atomic_sector),
+        atomic_turn=constants.atomic_turn * max(sms * totals.contention, 1),
         dram_read=dram * totals.dram_reads / (scale * max(misses, 1)),
         dram_write=dram * totals.dram_writes / (scale * max(stores, 1)),
         read_backlog=constants.read_backlog * read,

@@ -12,7 +12,8 @@ from whystall.sim.stream import Lanes, Launch, TracedBlock
 # Warp instructions. As many whole waves as fit the first are timed, and one wave is cut short at the second.
 _ROWS_WANTED, _MOST_ROWS = 400_000, 1_500_000
 _MOST_WAVES = 12
-_STEP_BITS = 32
+STEP_BITS = 32
+"""A source is a warp's number, and below it so many bits for its step."""
 _NOT_SAMPLED = -(1 << 62)
 
 
@@ -36,6 +37,7 @@ class Sampler:
             max(min(sm_count, launch.blocks) * blocks // launch.blocks, 1),
             resident,
         )
+        self.wave_blocks = self._sm_count * resident
         self._most_steps = _MOST_ROWS // (min(resident, -(-blocks // self._sm_count)) * launch.block_warps)
         self._chosen, self._is_planned = self._wave(0), False
         self.warps: list[Warp] = []
@@ -50,7 +52,7 @@ class Sampler:
         self.finish()
         self._picked = np.flatnonzero(np.repeat(self._choose(len(blocks)), self._block_warps))
         self._sources = np.full(len(blocks) * self._block_warps, _NOT_SAMPLED)
-        self._sources[self._picked] = len(self.warps) + np.arange(len(self._picked)) << _STEP_BITS
+        self._sources[self._picked] = len(self.warps) + np.arange(len(self._picked)) << STEP_BITS
 
     def executed(self, operation: int, reached: Lanes, active: Lanes) -> None:
         self._rows_seen += reached.warps
@@ -83,7 +85,7 @@ class Sampler:
         starts += starts[-1:] * (self._block_warps + 1 - len(starts))
         for n in range(self._block_warps * self._choose(1)[0]):
             rows = np.arange(starts[n], starts[n + 1])[: self._most_steps]
-            sources[rows] = (len(self.warps) << _STEP_BITS) + rows - starts[n]
+            sources[rows] = (len(self.warps) << STEP_BITS) + rows - starts[n]
             lanes = np.bitwise_count(block.active[rows]).astype(np.int64)
             self.warps.append(Warp(block.operation[rows], lanes, sources[rows]))
         self._rows_seen += len(block.operation)
@@ -97,7 +99,7 @@ class Sampler:
     def _choose(self, count: int) -> list[bool]:
         """Of the next so many blocks. The first have shown how long a block is."""
         if self._seen and not self._is_planned:
-            self._is_planned, waves = True, -(-self._blocks // (self._sm_count * self._resident))
+            self._is_planned, waves = True, -(-self._blocks // self.wave_blocks)
             rows_in_a_wave = max(self._rows_seen // self._seen, 1) * self._resident
             timed = min(max(_ROWS_WANTED // rows_in_a_wave, 1), _MOST_WAVES, waves)
             self._chosen = self._chosen.union(*(self._wave(n * waves // timed) for n in range(1, timed)))
@@ -106,7 +108,7 @@ class Sampler:
 
     def _wave(self, number: int) -> set[int]:
         """Of one of the SMs that get most blocks. Always the same one would keep to an edge of the grid."""
-        first = number * self._sm_count * self._resident
-        last = min(first + self._sm_count * self._resident, self._blocks)
+        first = number * self.wave_blocks
+        last = min(first + self.wave_blocks, self._blocks)
         sm = random.Random(number).randrange((last - first - 1) % self._sm_count + 1)
         return set(range(first + sm, last, self._sm_count))
