@@ -45,6 +45,11 @@ def test_the_main_metric_and_its_hottest_function(as_json, command, corpus, name
     assert len(command(corpus / "hpc" / name).splitlines()) <= 60
 
 
+def test_kernel_time_is_not_passed_off_as_the_length_of_the_run(command, corpus):
+    assert "has no CPU time" in command(corpus / "hpc/v4/mpi-gpu")
+    assert "has no CPU time" not in command(corpus / "hpc/v4/openacc")
+
+
 def test_statistics_of_a_function_with_many_contexts(as_json, lulesh):
     stats = as_json("top", lulesh, "--stats")["rows"][0]["stats"]
     expected = {"min": 0, "mean": 1.35853827, "max": 4.749468, "stddev": 1.68711581, "n": 135, "nonzero": 54}

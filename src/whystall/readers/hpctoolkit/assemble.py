@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from whystall.errors import InputError
-from whystall.profile import Column, Metric, Profile, Subject, Tracks
+from whystall.profile import Caveat, Column, Metric, Profile, Subject, Tracks
 from whystall.profile.vocabulary import term
 from whystall.readers.hpctoolkit.database import Database, StreamedValues
 from whystall.readers.hpctoolkit.gpu import add_kernels
@@ -15,6 +15,11 @@ _REMEDIES = {
     "causes": "For NVIDIA kernels, `hpcrun -e gpu=nvidia,pc` records them.",
     "line-table": "Compile with `-g`, and run `hpcstruct` before `hpcprof`.",
 }
+_GPU_TIME_ONLY = Caveat(
+    "not-counted",
+    "The database has no CPU time, so the time given is that of the kernels on the busiest track, and not "
+    "the length of the run. `hpcrun -e REALTIME` adds it.",
+)
 
 
 def assemble(database: Database) -> Profile:
@@ -31,6 +36,9 @@ def assemble(database: Database) -> Profile:
         Subject(database.name, "program", None, every_track, "program", _REMEDIES)
     ]
     measured = np.ones(len(every_track), dtype=bool)
+    main = sorted(with_values, key=lambda name: (name != "GINS", not _MAIN.fullmatch(name)))
+    has_cpu_time = any(_MAIN.fullmatch(name) and not name.startswith("GKER") for name in main)
+    is_gpu_time = subjects[0].kind == "program" and main[0].startswith("GKER") and not has_cpu_time
     return Profile(
         contexts=database.contexts,
         tracks=Tracks(database.labels, {}),
@@ -38,8 +46,8 @@ def assemble(database: Database) -> Profile:
         metrics={name: Metric(name, _unit(name), "measured", measured) for name in database.metrics},
         values=StreamedValues(database.metrics),
         sources={},
-        caveats=database.caveats,
-        main_metrics=sorted(with_values, key=lambda name: (name != "GINS", not _MAIN.fullmatch(name))),
+        caveats=[*database.caveats, *[_GPU_TIME_ONLY] * is_gpu_time],
+        main_metrics=main,
         summary=database.summary,
         derived=database.derived,
         columns=database.columns or numbered,
