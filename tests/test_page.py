@@ -103,6 +103,17 @@ def test_a_pruned_page_conserves_totals_and_says_so(data, database, monkeypatch)
     assert "pruned" in [each["code"] for each in page["warnings"]]
 
 
+def test_a_pruned_callers_view_keeps_a_function_whose_cost_lies_under_it(data, database, monkeypatch):
+    monkeypatch.setattr(page_calls, "_MOST_CALLS_FOR_ALL_CALLERS", 1)
+    tree = calls({"main;1;reduce;2;poll;3": 5000, "main;2;tiny;1": 1, "main;3;small;1": 2})
+    given = data("analyze", database(tree))["calls"][0]
+    table = given["views"]["callers"]
+    top = {given["strings"][name]: row for row, name in enumerate(table["name"]) if not table["depth"][row]}
+    assert top.keys() == {"main", "reduce", "poll", "2 more"}
+    assert table["folded"] == [top["2 more"]]
+    assert sum(table["exclusive"][row] for row in top.values()) == 5003
+
+
 def test_the_spread_is_each_rank_s_inclusive_value_in_blocks_of_any_size(data, database, monkeypatch):
     monkeypatch.setattr(scan, "CELLS_IN_A_BLOCK", 1)
     given = data("analyze", database(calls({"main;1;f;2": [1, 2, 3], "main;3": [10, 0, 20]})))["calls"][0]

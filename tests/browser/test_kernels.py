@@ -106,6 +106,17 @@ def test_a_stale_address_shows_the_first_tab(visit, demo, kernels):
     assert texts(page, "h2")[0].startswith("transpose.cu")
 
 
+def test_figures_are_written_as_in_the_text_report(visit, demo):
+    page, shares = visit(demo), [0, 0.0625, 0.1875, 0.125, 0.625, 0.00149, 0.9999, -0.0625, 1]
+    call = "([name, values]) => import('page/words.js').then((all) => values.map((each) => all[name](each)))"
+    for name, values in {
+        "percent": [*shares, None],
+        "duration": [0, 1e-10, 9.996e-7, 1.125, 0.03764, 999.7, -2e-5, None],
+        "amount": [0, 9999, 10_000, 999_600, 4_718_592, 3 * 10**12],
+    }.items():
+        assert page.evaluate(call, [name, values]) == list(map(getattr(words, name), values))
+
+
 def test_every_tab_fits_800_pixels(visit, demo):
     page = visit(demo, "subject=1")
     page.set_viewport_size({"width": 800, "height": 700})

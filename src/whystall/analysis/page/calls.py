@@ -71,7 +71,9 @@ def _top_down(scanner: Scanner, costs: Costs, weights: Floats) -> tuple[Layout, 
 def _callers(scanner: Scanner, costs: Costs, calls: int) -> tuple[Layout, str | None]:
     share = _LEAST_CALLER_SHARE if calls > _MOST_CALLS_FOR_ALL_CALLERS else 0
     shape = Shape(least=share * costs.inclusive[ROOT])
-    layout, is_cut = callers(scanner.profile.contexts, costs, shape, None)
+    # Functions that are asked for rank by inclusive cost, so one such as MPI_Allreduce is not folded.
+    everything = np.ones(len(costs.inclusive), dtype=bool)
+    layout, is_cut = callers(scanner.profile.contexts, costs, shape, everything)
     notes = [
         f"Rows under {share:.1%} of the total are summed in one row." * bool(share),
         f"Only the largest {MOST_ROWS:,} rows or so are expanded." * is_cut,
@@ -113,6 +115,7 @@ def _table(
         depth=[draft.depth or 0 for draft in drafts],
         inclusive=inclusive.tolist(),
         exclusive=evaluation.values(Column(metric, "exclusive")).tolist(),
+        folded=[row for row, draft in enumerate(drafts) if draft.folded],
         statistics={
             name: _rounded(statistics[name] + unknown)
             for name in _STATISTICS
@@ -134,8 +137,8 @@ def _spread(scanner: Scanner, metric: str, layout: Layout, inclusive: Floats) ->
 
 
 def _rounded(values: Floats) -> list[float]:
-    """The page shows four figures, and more would only make it larger."""
-    return [float(f"{value:.6g}") for value in values.tolist()]
+    """As they are shown, to four figures or whole. More would only make the page larger."""
+    return [float(format(value, ".0f" if 1e3 <= abs(value) < 1e7 else ".4g")) for value in values.tolist()]
 
 
 def _track_names(scanner: Scanner, tracks: Ints) -> list[str]:

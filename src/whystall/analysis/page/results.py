@@ -19,6 +19,8 @@ class CallTable(Struct, frozen=True):
     depth: list[int]
     inclusive: list[float]
     exclusive: list[float]
+    folded: list[int]
+    """The rows that stand for several."""
     statistics: dict[str, list[float]]
     """Of the inclusive values across tracks. Empty for a single track."""
     spread: dict[int, list[float]]

@@ -58,10 +58,10 @@ export function leaves(subject, shares) {
     .map((cause) => [cause.id, shares[cause.id] ?? 0]);
 }
 
-/** @param {Subject} subject @param {Iterable<string>} ids */
-export function legend(subject, ids) {
+/** @param {Subject} subject @param {Iterable<string>} ids @param {string} tab where a click shows the cause */
+export function legend(subject, ids, tab = "causes") {
   const entries = [...new Set(ids)].map((id) =>
-    link(".quiet", { tab: "causes", cause: id }, swatch(id), titleOf(subject, id)),
+    link(".quiet", { tab, cause: id }, swatch(id), titleOf(subject, id)),
   );
   return el("div.legend", {}, ...entries);
 }

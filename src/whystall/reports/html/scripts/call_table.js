@@ -108,8 +108,10 @@ export class CallGrid {
       if (!column) return null;
       const value = column[row];
       const share = name in table.statistics || value === null ? null : value / calls.total;
-      const text = name === "cv" && value !== null ? value.toFixed(2) : figure(value);
-      const parts = [el("span.value", {}, text), share !== null && el("span.dim", {}, percent(share))];
+      const parts = [
+        el("span.value", {}, figure(value)),
+        share !== null && el("span.dim", {}, percent(share)),
+      ];
       return el(`div.${name}`, { role: "gridcell", "--size": extent(share) }, ...parts);
     });
     const isParent = tree.hasChildren(row);

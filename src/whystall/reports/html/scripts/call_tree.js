@@ -12,6 +12,8 @@ export class CallTree {
     /** A row's subtree is the rows from it up to this one. */
     this.end = new Int32Array(this.size).fill(this.size);
     this.isOpen = new Uint8Array(this.size);
+    this.isFolded = new Uint8Array(this.size);
+    for (const row of table.folded) this.isFolded[row] = 1;
     /** @type {number[]} */
     const path = [];
     for (let row = 0; row < this.size; row++) {
@@ -90,7 +92,8 @@ export class CallTree {
       if (row >= 0) rows.push(row);
       if (row >= 0 && !this.isOpen[row]) continue;
       const children = this.children(row).filter((child) => !kept || kept[child]);
-      for (const child of children.sort(order).reverse()) waiting.push(child);
+      children.sort((a, b) => this.isFolded[a] - this.isFolded[b] || order(a, b));
+      for (const child of children.reverse()) waiting.push(child);
     }
     return rows;
   }

@@ -46,7 +46,8 @@ function tree(nodes, chosen) {
         depth ? "td.wide" : "td.wide.top",
         { "--depth": depth, title: cause.id },
         name,
-        cause.indicator && el("small", {}, " indicator"),
+        cause.indicator &&
+          el("small", {}, cause.over_threshold ? " indicator, over its threshold" : " indicator"),
       ),
       el("td.number", {}, isRelative ? `${percent(cause.of_parent)} of parent` : percent(cause.share)),
       el("td.number.dim", {}, duration(cause.seconds)),

@@ -40,11 +40,12 @@ function summary(diff, pair) {
   /** @param {string} title @param {string[]} sentences */
   const said = (title, sentences) =>
     sentences.length > 0 && card(title, "", ...sentences.map((each) => el("p", {}, ...prose(each))));
+  const others = diff.pairs.length > 1 && card("Pairs", "", pairs(diff, pair));
   const cut = (pair?.main_rows.length ?? 0) > MAIN_ROWS && link(".more", { tab: "places" }, "Show all");
   return [
     pair && el(`p.verdict.${pair.verdict}`, {}, pair.outcome),
     pair && said("Not alike", pair.differences),
-    diff.pairs.length > 1 && card("Pairs", "", pairs(diff, pair)),
+    diff.pairs.length <= MAIN_ROWS && others,
     pair?.main_causes.length && card("Causes", "", changes(pair.main_causes)),
     pair?.main_rows.length &&
       card("Places", "largest change first", changes(pair.main_rows.slice(0, MAIN_ROWS)), cut),
@@ -55,6 +56,7 @@ function summary(diff, pair) {
         findings("New findings", pair.findings_new),
         findings("Findings that are gone", pair.findings_gone),
       ),
+    diff.pairs.length > MAIN_ROWS && others,
     said("Not compared", diff.unpaired),
     warnings(diff.warnings),
   ];

@@ -26,8 +26,13 @@ export function switchTheme() {
   go({ theme: document.documentElement.dataset.theme === "dark" ? "light" : "dark" });
 }
 
-/** Chooses the next row of the tab's table, if it has one. @param {number} by */
+/** Chooses the next row of the tab's table, if it has one. The calls take their own keys. @param {number} by */
 function step(by) {
+  const grid = document.querySelector(".calls");
+  if (grid instanceof HTMLElement) {
+    grid.focus();
+    return true;
+  }
   const links = [...document.querySelectorAll("[data-arrows] tr:not(.aside) a")];
   const next = links[links.findIndex((each) => each.closest("tr.chosen")) + by];
   if (next instanceof HTMLElement) next.click();

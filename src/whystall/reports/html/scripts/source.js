@@ -6,7 +6,7 @@ import { findingCard } from "./findings.js";
 import { keyOf, lineMetric } from "./places.js";
 import { countCells, countColumns, lineNotes } from "./source_notes.js";
 import { go, link, state } from "./state.js";
-import { fileName, percent, plural } from "./words.js";
+import { fileName, functionName, percent, plural } from "./words.js";
 
 /** @import { Cause, Line, Report, SourceFile, Subject } from "./types.js" */
 
@@ -65,7 +65,7 @@ export function source(report, index) {
       el("select", { "aria-label": "File", "data-key": "file", onchange }, ...options),
       cause
         ? link(".filter", { cause: null }, swatch(cause.id), `Only ${cause.title} ✕`)
-        : legend(subject, visible),
+        : legend(subject, visible, "source"),
     ),
     card(
       fileName(path),
@@ -131,7 +131,11 @@ function listing(report, subject, path, file, cause) {
         {},
         line ? link(".quiet.dim", { file: path, line: number }, String(number)) : el("span.dim", {}, number),
       ),
-      el("td.text", {}, ...(pieces ?? [el("span.dim", {}, line?.function)])),
+      el(
+        "td.text",
+        {},
+        ...(pieces ?? [el("span.comment", {}, line?.function && `in ${functionName(line.function)}`)]),
+      ),
       ...countCells(columns, line),
     );
     const notes = line ? lineNotes(subject, line, number === chosen) : [];

@@ -131,7 +131,12 @@ function events(subject) {
             ? count.toLocaleString("en-US")
             : figure(count),
       ),
-      el("td.dim", {}, unit, running !== null && running < 1 && ` counted for ${percent(running, 0)}`),
+      el(
+        "td.dim",
+        {},
+        unit !== "events" && unit,
+        running !== null && running < 1 && ` counted for ${percent(running, 0)}`,
+      ),
     ),
   );
   return subject.events.length > 0 && card("Events", "", rows);

@@ -9,7 +9,7 @@ import { duration, percent } from "./words.js";
 
 /** @import { Breakdown, Subject } from "./types.js" */
 
-const [WIDTH, HEIGHT, LEFT, TOP] = [1000, 280, 48, 10];
+const [WIDTH, HEIGHT, LEFT, TOP] = [1000, 280, 56, 10];
 
 /** @param {Subject} subject */
 export function time(subject) {

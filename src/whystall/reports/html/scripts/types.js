@@ -29,7 +29,7 @@
  * @typedef {(number | null)[]} Column
  * @typedef {{name: number[], file: number[], line: number[], depth: number[], inclusive: Column,
  *   exclusive: Column, statistics: Record<string, Column>, spread: Record<number, number[] | undefined>,
- *   note: string | null}} CallTable
+ *   folded: number[], note: string | null}} CallTable
  * @typedef {{metric: string, unit: string, total: number, track_names: string[], strings: string[],
  *   short_names: Record<number, string | undefined>, views: Record<string, CallTable>, hot_path: number[]}} Calls
  * @typedef {{state: string, lines: Record<number, [string, string][] | undefined>}} SourceFile

@@ -5,9 +5,15 @@
 /** @type {Map<string, string>} */
 export const shortNames = new Map();
 
+/** An exact tie goes to the even digit, as in the report's sentences. @param {number} value @param {number} digits */
+function fixed(value, digits) {
+  const tie = /^(.*[02468])\.?50{20}$/.exec(value.toFixed(digits + 21));
+  return tie ? tie[1] : value.toFixed(digits);
+}
+
 /** @param {number | null | undefined} share */
 export function percent(share, digits = 1) {
-  return share === null || share === undefined ? "?" : `${(100 * share).toFixed(digits)}%`;
+  return share === null || share === undefined ? "?" : `${fixed(100 * share, digits)}%`;
 }
 
 /** To three figures. @param {number | null} seconds @returns {string} */
@@ -18,7 +24,7 @@ export function duration(seconds) {
   const step = [1, 1e-3, 1e-6, 0].findIndex((least) => rounded >= least);
   const value = rounded * 1000 ** step;
   const digits = value >= 99.95 || !value ? 0 : value >= 9.995 ? 1 : 2;
-  return `${value.toFixed(digits)} ${["s", "ms", "µs", "ns"][step]}`;
+  return `${fixed(value, digits)} ${["s", "ms", "µs", "ns"][step]}`;
 }
 
 /** To three figures, with a prefix. @param {number} value */
