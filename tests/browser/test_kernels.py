@@ -112,7 +112,7 @@ def test_figures_are_written_as_in_the_text_report(visit, demo):
     for name, values in {
         "percent": [*shares, None],
         "duration": [0, 1e-10, 9.996e-7, 1.125, 0.03764, 999.7, -2e-5, None],
-        "amount": [0, 9999, 10_000, 999_600, 4_718_592, 3 * 10**12],
+        "amount": [0, 9999, 10_000, 999_600, 4_718_592, 12_250, 3 * 10**12],
     }.items():
         assert page.evaluate(call, [name, values]) == list(map(getattr(words, name), values))
 

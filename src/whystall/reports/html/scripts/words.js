@@ -11,6 +11,12 @@ function fixed(value, digits) {
   return tie ? tie[1] : value.toFixed(digits);
 }
 
+/** Like `fixed`, to that many figures. @param {number} value @param {number} figures */
+function significant(value, figures) {
+  const tie = /^(.*[02468])50{20}(e.*)$/.exec(value.toExponential(figures + 20));
+  return Number(tie ? tie[1] + tie[2] : value.toPrecision(figures));
+}
+
 /** @param {number | null | undefined} share */
 export function percent(share, digits = 1) {
   return share === null || share === undefined ? "?" : `${fixed(100 * share, digits)}%`;
@@ -20,7 +26,7 @@ export function percent(share, digits = 1) {
 export function duration(seconds) {
   if (seconds === null) return "";
   if (seconds < 0) return `-${duration(-seconds)}`;
-  const rounded = Number(seconds.toPrecision(3));
+  const rounded = significant(seconds, 3);
   const step = [1, 1e-3, 1e-6, 0].findIndex((least) => rounded >= least);
   const value = rounded * 1000 ** step;
   const digits = value >= 99.95 || !value ? 0 : value >= 9.995 ? 1 : 2;
@@ -29,7 +35,7 @@ export function duration(seconds) {
 
 /** To three figures, with a prefix. @param {number} value */
 export function prefixed(value, space = "") {
-  const rounded = Number(value.toPrecision(3));
+  const rounded = significant(value, 3);
   const step = [1e15, 1e12, 1e9, 1e6, 1e3, -Infinity].findIndex((least) => rounded >= least);
   return `${Number((rounded / 1000 ** (5 - step)).toPrecision(3))}${space}${"PTGMk"[step] ?? ""}`;
 }
@@ -43,8 +49,10 @@ export function amount(count) {
 export function figure(value) {
   if (value === null) return "";
   const size = Math.abs(value);
-  if (size >= 1000 && size < 1e7) return Math.round(value).toLocaleString("en-US");
-  return size >= 1e7 || (size && size < 1e-4) ? value.toExponential(3) : String(Number(value.toPrecision(4)));
+  if (size >= 1000 && size < 1e7) return Number(fixed(value, 0)).toLocaleString("en-US");
+  return size >= 1e7 || (size && size < 1e-4)
+    ? significant(value, 4).toExponential(3)
+    : String(significant(value, 4));
 }
 
 /** @param {number} count @param {string} noun */
