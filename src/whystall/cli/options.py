@@ -1,6 +1,5 @@
 """Arguments and options that several commands take."""
 
-import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -65,9 +64,10 @@ def percentage(_context: click.Context, _option: click.Parameter, text: str | No
     return None if text is None else float(text.strip(" %").replace(",", "."))
 
 
-def report(command: Callable[..., None]) -> Callable[..., None]:
-    """Those of every command that ends in a report."""
-    # A command that names each of its options is a listing, such as `source`, and makes no page.
-    if inspect.getfullargspec(command).varkw:
-        command = no_source(command)
+def listing(command: Callable[..., None]) -> Callable[..., None]:
     return source_dirs(limit(output_format(output(command))))
+
+
+def report(command: Callable[..., None]) -> Callable[..., None]:
+    """Those of every command that ends in a report, which may be a page."""
+    return listing(no_source(command))

@@ -14,7 +14,7 @@ from whystall.cli.output import Output
 @options.launch
 @options.cpu
 @click.option("--instructions", is_flag=True, help="List the instructions under each hot line.")
-@options.report
+@options.listing
 def source(
     paths: tuple[str, ...],
     kernel: str | None,

@@ -7,7 +7,7 @@ from whystall.errors import WhystallError
 from whystall.record.run import Plan
 from whystall.symbols.toolkit import find_program
 
-# Those with the metrics of readers/ncu/names.toml. `--set full` adds passes for rooflines and timelines.
+# Those that the tree, the lines and the advice need. `--set full` adds passes for rooflines and timelines.
 _SECTIONS = (
     "SpeedOfLight",
     "LaunchStats",
