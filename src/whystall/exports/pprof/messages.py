@@ -1,10 +1,8 @@
 """The parts of pprof's profile.proto that we write."""
 
-from typing import Any
+from whystall.protobuf import message_classes
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-# Each field is "number name type", and [type] is repeated. Text is an index into the table of strings.
+# Text is an index into the table of strings.
 _MESSAGES = {
     "Profile": [
         "1 sample_type [ValueType]",
@@ -32,23 +30,4 @@ _MESSAGES = {
     "Function": ["1 id uint64", "2 name int64", "4 filename int64", "5 start_line int64"],
 }
 
-
-def _profile_class() -> Any:
-    field_type = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="profile.proto", syntax="proto3")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, field_name, written in map(str.split, fields):
-            kind = written.strip("[]")
-            field = message.field.add(name=field_name, number=int(number))
-            field.label = field_type.LABEL_OPTIONAL if kind == written else field_type.LABEL_REPEATED
-            if kind in _MESSAGES:
-                field.type, field.type_name = field_type.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(field_type, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Profile"))
-
-
-ProfileMessage = _profile_class()
+ProfileMessage = message_classes(_MESSAGES, "proto3")["Profile"]

@@ -5,9 +5,8 @@ Fields that are not declared are never decoded, so the host's name and environme
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from whystall.protobuf import message_classes
 
-# Each field is "number name type", and [type] is repeated.
 _MESSAGES = {
     "BlockHeader": [
         "1 sources uint32",
@@ -44,26 +43,7 @@ _MESSAGES = {
     ],
 }
 
-
-def _message_classes() -> dict[str, Any]:
-    field_type = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="report.proto")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, field_name, written in map(str.split, fields):
-            kind = written.strip("[]")
-            field = message.field.add(name=field_name, number=int(number))
-            field.label = field_type.LABEL_OPTIONAL if kind == written else field_type.LABEL_REPEATED
-            if kind in _MESSAGES:
-                field.type, field.type_name = field_type.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(field_type, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _MESSAGES}
-
-
-_CLASSES = _message_classes()
+_CLASSES = message_classes(_MESSAGES, "proto2")
 BlockHeader, Source, Result = _CLASSES["BlockHeader"], _CLASSES["Source"], _CLASSES["Result"]
 
 
