@@ -108,7 +108,7 @@ def test_a_name_may_be_typed_loosely(command, typed):
 
 def test_a_wrong_name_lists_the_right_ones(command):
     assert "uncoalesced-global" in command("explain", "nothing", exit_code=1)
-    assert command("explain", "_scoreboard", exit_code=1).endswith("  long_scoreboard\n  short_scoreboard\n")
+    assert command("explain", "scoreb", exit_code=1).endswith("  short_scoreboard\n  scoreboard\n")
 
 
 def test_a_saved_profile_carries_only_source_from_folders_that_the_user_named(tmp_path, monkeypatch, command):
