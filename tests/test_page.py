@@ -4,21 +4,35 @@ import base64
 import gzip
 import json
 import re
+from importlib.resources import files
+from itertools import combinations
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import whystall
 from tests.builders.calls import calls
-from tests.builders.counts import script, slots
+from tests.builders.counts import intervals, script, slots
 from tests.builders.launches import ceilings, stalled_kernel
 from tests.sim.ptx import module
 from whystall.analysis import scan
+from whystall.analysis.diff.results import CauseChange
 from whystall.analysis.page import calls as page_calls
 from whystall.hardware.gpu import load_gpu
+from whystall.reports.html import diff as html_diff
 from whystall.reports.html.highlighting import highlight
 
 SECRET = "launch_code"
+# Machado, Oliveira and Fernandes (2009), on linear RGB, as Chromium emulates them.
+VISIONS = {
+    "typical": np.eye(3),
+    "protanopia": [[0.152, 1.053, -0.205], [0.115, 0.786, 0.099], [-0.004, -0.048, 1.052]],
+    "deuteranopia": [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]],
+    "tritanopia": [[1.256, -0.077, -0.179], [-0.078, 0.931, 0.148], [0.005, 0.691, 0.304]],
+}
+RARE_CAUSES = {"membar", "tex_throttle", "gmma", "imc_miss", "branch_resolving", "dispatch_stall", "sleeping"}
+RARE_CAUSES |= {"idle", "smt_contention", "resource_bound"}
 
 
 def roofline_launch():
@@ -155,3 +169,61 @@ def test_a_simulated_roofline_counts_a_fused_operation_twice():
         1e9 * gpu.dram_gb_per_second,
     )
     assert found.peak == pytest.approx(19.5e12, rel=0.01)  # NVIDIA's figure for the A100
+
+
+def test_a_cause_that_changed_stands_under_its_parent_that_did_not(save):
+    run = whystall.read(save(intervals(slots(400, 0, 0, 600))))
+    causes = [
+        CauseChange(name, parent, name, before, after, before, after)
+        for name, parent, before, after in (
+            ("backend", None, 0.6, 0.6),
+            ("core", "backend", 0.2, 0.2),
+            ("memory", "backend", 0.4, 0.4),
+            ("l1", "memory", 0.3, 0.1),
+            ("dram", "memory", 0.1, 0.3),
+        )
+    ]
+    pair = replace(whystall.diff(run, run).subjects[0], causes=causes)
+    shown = [(row["cause"], row["depth"]) for row in html_diff._pair(pair)["main_causes"]]
+    assert shown == [("backend", 0), ("memory", 1), ("l1", 2), ("dram", 2)]
+
+
+def test_an_openmp_region_is_not_named_as_its_function():
+    assert page_calls.shortened("solve(Domain&, int) [clone ._omp_fn.6]") == "solve._omp_fn.6"
+    assert page_calls.shortened("solve(Domain&, int)") == "solve"
+
+
+def test_nanoseconds_are_shown_in_a_unit_that_suits_them(data, save):
+    periods = {("chase", 3): 146_000_000, ("parse", 9): 4_000_000}
+    (shown,) = data("analyze", save(script({at: {"cpu-clock": n} for at, n in periods.items()})))["calls"]
+    assert (shown["unit"], shown["total"]) == ("ms", pytest.approx(150))
+    for column in ("inclusive", "exclusive"):
+        assert shown["views"]["flat"][column] == pytest.approx([146, 4])
+
+
+def oklab(colour, vision):
+    rgb = np.array(list(bytes.fromhex(colour))) / 255
+    linear = np.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
+    cones = [[0.4122, 0.5363, 0.0514], [0.2119, 0.6807, 0.1074], [0.0883, 0.2817, 0.6300]]
+    axes = [[0.2105, 0.7936, -0.0041], [1.9780, -2.4286, 0.4506], [0.0259, 0.7828, -0.8087]]
+    return axes @ np.cbrt(cones @ np.clip(VISIONS[vision] @ linear, 0, 1))
+
+
+@pytest.mark.parametrize("vision", VISIONS)
+def test_colour_blind_readers_can_tell_the_causes_apart(vision):
+    text = (files("whystall.reports.html") / "scripts" / "colours.js").read_text("utf-8")
+    colours = re.findall(r'(\w+): "#(\w+)"', text)
+    first_of_cpu = [name for name, _ in colours].index("retiring")
+    for device in (colours[:first_of_cpu], colours[first_of_cpu:]):
+        for (one, a), (other, b) in combinations(device, 2):
+            distance = np.linalg.norm(oklab(a, vision) - oklab(b, vision))
+            # Two names for one thing share a colour.
+            assert a == b or distance >= (0.05 if {one, other} & RARE_CAUSES else 0.08), (one, other)
+
+
+def test_a_cause_that_one_side_lacks_leaves_the_other_bars_in_seconds(data, save):
+    before = intervals(*[slots(200, 100, 100, 600, mem_bound=400)] * 4)
+    (pair,) = data("diff", save(before), save(intervals(slots(400, 100, 100, 400))))["pairs"]
+    bars = {row["cause"]: (row["before"], row["after"]) for row in pair["causes"]}
+    assert bars["retiring"] == pytest.approx((0.8, 0.4))
+    assert bars["memory_bound"] == (pytest.approx(1.6), None)

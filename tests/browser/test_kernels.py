@@ -3,6 +3,7 @@
 import pytest
 
 from tests.browser.reading import card, open_tab, overflows, rows, texts
+from tests.test_diff import kernel
 from tests.test_page import roofline_launch
 from whystall.analysis.results import Gain
 from whystall.reports.text import words
@@ -152,3 +153,20 @@ def test_a_comparison_has_the_figures_of_the_json(visit, write_page, as_json, sa
     ]
     open_tab(page, "Places")
     assert texts(page, ".quoted") == [each["text"] for each in pair["rows"]]
+
+
+def test_a_comparison_says_what_the_text_says_of_other_kernels(visit, write_page, save):
+    after = [kernel("a", 50), kernel("b", dram=95), kernel("c", dram=95)]
+    after[1].device = "Other GPU"
+    page = visit(write_page("diff", save([kernel("a"), kernel("b")]), save(after)))
+    assert rows(page, f"{card('Pairs')} tbody tr")[1][3] == "same, 1 new finding"
+    assert texts(page, f"{card('Pairs')} .warning")[0].startswith("b: The devices differ")
+    assert "Bound by DRAM bandwidth" in texts(page, f"{card('New in c')} h3")
+    open_tab(page, "Causes")
+    page.keyboard.press("ArrowDown")
+    assert page.get_attribute("tr.chosen", "data-cause") == "issued"
+
+
+def test_beside_one_cause_a_wait_says_what_its_share_is_of(visit, demo):
+    page = visit(demo, "tab=source&cause=drain")
+    assert "% of the whole kernel waits" in texts(page, ".wait")[0]

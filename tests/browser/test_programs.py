@@ -136,3 +136,13 @@ def test_it_says_why_a_file_has_no_text(visit, write_page, ranks, options, said)
     page = visit(write_page(ranks, *options), "tab=source")
     assert said in texts(page, ".warning")[0]
     assert texts(page, "[data-line='30'] .share") == ["48.6%"]
+
+
+def test_a_link_chooses_its_function_and_not_a_longer_name(visit, write_page, database):
+    page = visit(write_page(database(calls({"main;1;solve_all;2": 9, "main;3;solve;4": 1}))))
+    page.click(f"{card('Functions')} >> text='solve'")
+    assert texts(page, ".chosen .function") == ["solve"]
+    page.keyboard.press("/")
+    page.keyboard.press("Enter")
+    assert texts(page, ".chosen .function") == ["solve_all"]
+    assert page.locator(".calls:focus").count() == 1

@@ -1,5 +1,6 @@
 """The three views of a subject's calls, as columns."""
 
+import re
 from collections import defaultdict
 from itertools import count
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from whystall.analysis.page.results import Calls, CallTable
 from whystall.analysis.scan import Costs, Scanner
+from whystall.analysis.time_units import seconds_in
 from whystall.analysis.views.callers import MOST_ROWS, callers
 from whystall.analysis.views.evaluation import Definitions, Evaluation
 from whystall.analysis.views.expansion import Shape
@@ -24,6 +26,8 @@ MOST_FUNCTIONS = 20_000
 _MOST_CALLS_FOR_ALL_CALLERS, _LEAST_CALLER_SHARE = 1000, 0.001
 _SPREAD_VALUES = 30_000
 _STATISTICS = ("min", "mean", "max", "stddev", "cv")
+_CLONE = re.compile(r"\[clone (\.[^\]]+)\]")
+_UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 
 
 def list_calls(scanner: Scanner, metric: str) -> Calls | None:
@@ -38,23 +42,37 @@ def list_calls(scanner: Scanner, metric: str) -> Calls | None:
         "callers": _callers(scanner, costs, len(weights)),
         "flat": _flat(scanner, costs),
     }
-    views = {name: _table(scanner, metric, *each, strings) for name, each in layouts.items()}
+    total = float(costs.inclusive[ROOT])
+    unit, scale = _shown_unit(profile.metrics[profile.parts_of(metric)[0]].unit, total)
+    views = {name: _table(scanner, metric, *each, strings, scale) for name, each in layouts.items()}
     names = {n for table in views.values() for n in table.name}
     return Calls(
         metric,
-        profile.metrics[profile.parts_of(metric)[0]].unit,
-        float(costs.inclusive[ROOT]),
+        unit,
+        total * scale,
         _track_names(scanner, scanner.measured(metric)) if views["flat"].spread else [],
         list(strings),
-        {n: short for text, n in strings.items() if n in names and (short := _shortened(text)) != text},
+        {n: short for text, n in strings.items() if n in names and (short := shortened(text)) != text},
         views,
         _hot_path(views["top-down"]),
     )
 
 
-def _shortened(name: str) -> str:
+def shortened(name: str) -> str:
     """A name in brackets, such as "(no calling context)", is no signature."""
-    return name if name[:1] in "<([" and "::" not in name else short_name(name)
+    if name[:1] in "<([" and "::" not in name:
+        return name
+    # Without its suffix, an OpenMP region would read as the function that it is in.
+    return short_name(name) + "".join(_CLONE.findall(name))
+
+
+def _shown_unit(unit: str, total: float) -> tuple[str, float]:
+    """For a time in parts of a second, the unit that suits its total. With the factor to that unit."""
+    seconds = seconds_in(unit)
+    if seconds is None or seconds == 1:
+        return unit, 1
+    shown = next((name for name, size in _UNITS.items() if total * seconds >= size), "ns")
+    return shown, seconds / _UNITS[shown]
 
 
 def _top_down(scanner: Scanner, costs: Costs, weights: Floats) -> tuple[Layout, str | None]:
@@ -91,14 +109,14 @@ def _flat(scanner: Scanner, costs: Costs) -> tuple[Layout, str | None]:
 
 
 def _table(
-    scanner: Scanner, metric: str, layout: Layout, note: str | None, strings: dict[str, int]
+    scanner: Scanner, metric: str, layout: Layout, note: str | None, strings: dict[str, int], scale: float
 ) -> CallTable:
     profile, drafts = scanner.profile, layout.drafts
     evaluation = Evaluation(scanner, layout, Definitions(profile, metric, {}))
     # Functions call each other, so the inclusive values of several do not add up.
     overlaps = [bool(draft.folded and len(draft.buckets) and not draft.depth) for draft in drafts]
     unknown = np.where(overlaps, np.nan, 0)
-    inclusive = evaluation.values(Column(metric)) + unknown
+    inclusive = evaluation.values(Column(metric)) * scale + unknown
     has_many = profile.summary.sources != 1 if profile.summary else len(scanner.measured(metric)) > 1
     statistics = evaluation.statistics(metric) if has_many else {}
     # A row under another is placed where its call was made, and any other where it is defined.
@@ -114,26 +132,28 @@ def _table(
         line=[line or 0 for _, line in places],
         depth=[draft.depth or 0 for draft in drafts],
         inclusive=inclusive.tolist(),
-        exclusive=evaluation.values(Column(metric, "exclusive")).tolist(),
+        exclusive=(evaluation.values(Column(metric, "exclusive")) * scale).tolist(),
         folded=[row for row, draft in enumerate(drafts) if draft.folded],
         statistics={
-            name: _rounded(statistics[name] + unknown)
+            name: _rounded(statistics[name] * (1 if name == "cv" else scale) + unknown)
             for name in _STATISTICS
             if statistics and not np.isnan(statistics[name]).all()
         },
-        spread=_spread(scanner, metric, layout, inclusive) if has_many and not profile.summary else {},
+        spread=_spread(scanner, metric, layout, inclusive, scale) if has_many and not profile.summary else {},
         note=note,
     )
 
 
-def _spread(scanner: Scanner, metric: str, layout: Layout, inclusive: Floats) -> dict[int, list[float]]:
+def _spread(
+    scanner: Scanner, metric: str, layout: Layout, inclusive: Floats, scale: float
+) -> dict[int, list[float]]:
     most = min(_SPREAD_VALUES // len(scanner.measured(metric)), np.count_nonzero(~np.isnan(inclusive)))
     rows = np.argsort(-inclusive, kind="stable")[:most].tolist()
     if not rows:
         return {}
     largest = Layout([layout.drafts[row] for row in rows], layout.bucket)
     values = scanner.each_track(metric, largest.inclusive, largest.cells)
-    return dict(zip(rows, map(_rounded, values), strict=True))
+    return {row: _rounded(each * scale) for row, each in zip(rows, values, strict=True)}
 
 
 def _rounded(values: Floats) -> list[float]:

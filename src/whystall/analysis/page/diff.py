@@ -46,6 +46,7 @@ def build_diff_page(diff: Diff, sides: Sequence[SharedText]) -> DiffPage:
     warnings = [*diff.warnings, *withheld_notice(list(withheld))]
     names = [cause.id for each in subjects for cause in each.causes]
     names += [finding.rule for each in subjects for finding in (*each.findings_gone, *each.findings_new)]
+    names += [finding.rule for each in new for finding in each.findings]
     return DiffPage(
         replace(diff, subjects=subjects, only_before=gone, only_after=new, warnings=warnings),
         explanations(names),

@@ -1,9 +1,9 @@
 """The page of `analyze`."""
 
+from whystall.analysis.page.calls import shortened
 from whystall.analysis.page.results import Page, SourceFile
 from whystall.reports.html.document import document
 from whystall.reports.html.highlighting import highlight
-from whystall.symbols.names import short_name
 
 
 def render(page: Page) -> bytes:
@@ -22,7 +22,7 @@ def render(page: Page) -> bytes:
         "explanations": page.explanations,
         # As pairs, because a name such as __proto__ is not safe as a key in JavaScript.
         "files": [(path, _file(path, file)) for path, file in page.files.items()],
-        "short_names": [(name, short_name(name)) for name in sorted(filter(None, functions))],
+        "short_names": [(name, shortened(name)) for name in sorted(filter(None, functions))],
     }
     return document(page.subjects[0].short_name if page.subjects else "", data)
 

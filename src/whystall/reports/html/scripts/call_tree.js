@@ -54,7 +54,8 @@ export class CallTree {
   /** @param {string} query @returns {(row: number) => boolean} */
   matcher(query) {
     const wanted = query.toLowerCase();
-    const isMatch = this.calls.strings.map((text) => wanted !== "" && text.toLowerCase().includes(wanted));
+    const has = (text = "") => wanted !== "" && text.toLowerCase().includes(wanted);
+    const isMatch = this.calls.strings.map((text, n) => has(text) || has(this.calls.short_names[n]));
     return (row) => isMatch[this.table.name[row]];
   }
 

@@ -44,9 +44,19 @@ export function calls(given, files) {
     search(target.value);
     flame.draw();
   };
+  /** @param {KeyboardEvent} event */
+  const onkeydown = (event) => {
+    if (event.key !== "Enter" && event.key !== "ArrowDown") return;
+    event.preventDefault();
+    grid.element.focus();
+    const row = grid.rows.find(tree.matcher(state("q") ?? ""));
+    if (row !== undefined) grid.choose(row);
+  };
   whenShown(() => {
     search(state("q") ?? "");
-    const row = position("row", tree.size) ?? (isTopDown && !grid.kept ? hottest : grid.rows[0]);
+    // A link names a function in full, and a larger one may have that name within its own.
+    const named = grid.rows.find((each) => tree.fullName(each) === state("q"));
+    const row = position("row", tree.size) ?? (isTopDown && !grid.kept ? hottest : (named ?? grid.rows[0]));
     if (row !== undefined) grid.choose(row);
   });
 
@@ -73,6 +83,7 @@ export function calls(given, files) {
           "aria-label": "Search",
           value: state("q"),
           oninput,
+          onkeydown,
         }),
         el("button.plain", { type: "button", onclick: () => show(hottest) }, "Hot path"),
       ),

@@ -40,7 +40,8 @@ function summary(diff, pair) {
   /** @param {string} title @param {string[]} sentences */
   const said = (title, sentences) =>
     sentences.length > 0 && card(title, "", ...sentences.map((each) => el("p", {}, ...prose(each))));
-  const others = diff.pairs.length > 1 && card("Pairs", "", pairs(diff, pair));
+  const unlike = diff.differences.map((each) => el("p.warning", {}, ...prose(each)));
+  const others = diff.pairs.length > 1 && card("Pairs", "", ...unlike, pairs(diff, pair));
   const cut = (pair?.main_rows.length ?? 0) > MAIN_ROWS && link(".more", { tab: "places" }, "Show all");
   return [
     pair && el(`p.verdict.${pair.verdict}`, {}, pair.outcome),
@@ -58,6 +59,7 @@ function summary(diff, pair) {
       ),
     diff.pairs.length > MAIN_ROWS && others,
     said("Not compared", diff.unpaired),
+    ...diff.added.map((each) => findings(`New in ${each.short_name}`, each.findings)),
     warnings(diff.warnings),
   ];
 }
@@ -83,7 +85,7 @@ function causes(diff, pair) {
   const explanation = diff.explanations[chosen?.cause ?? ""];
   return [
     chosen && explanation && card(chosen.name, "", meaning(explanation)),
-    card("Causes", "", changes(pair.causes)),
+    card("Causes", "", el("div", { "data-arrows": "" }, changes(pair.causes))),
   ];
 }
 

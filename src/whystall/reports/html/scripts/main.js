@@ -75,6 +75,10 @@ function draw() {
 }
 
 for (const [name, short] of data.kind === "report" ? data.short_names : []) shortNames.set(name, short);
+// The header wraps in a narrow window, and a listing's headings stick below it.
+new ResizeObserver(([{ borderBoxSize }]) =>
+  document.documentElement.style.setProperty("--header", `${borderBoxSize[0].blockSize}px`),
+).observe(document.getElementsByTagName("header")[0]);
 addEventListener("popstate", draw);
 addEventListener("keydown", (event) => onKey(event, screen()));
 prefersDark.addEventListener("change", draw);

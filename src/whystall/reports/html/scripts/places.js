@@ -16,8 +16,9 @@ const METRICS = new Map([
 ]);
 
 /** What the shares of lines are of. @param {Subject} subject */
-export function lineMetric({ line_metric: metric, basis }) {
+export function lineMetric({ line_metric: metric, basis, counts }) {
   if (basis === "simulated" && metric === "samples") return "share of warps' cycles";
+  if (metric === "samples" && counts.samples) return `share of ${plural(counts.samples, "sample")}`;
   return `share of ${METRICS.get(metric ?? "") ?? metric}`;
 }
 

@@ -11,6 +11,7 @@ import { fileName, functionName, percent, plural } from "./words.js";
 /** @import { Cause, Line, Report, SourceFile, Subject } from "./types.js" */
 
 const CONTEXT_LINES = 3;
+const BLAME = "The share is where warps wait. Blamed counts each wait at the line that it waits for.";
 const WHY_NO_TEXT = new Map([
   ["missing", "This file was not found. Say where it is with `--source-dir DIR`."],
   [
@@ -73,6 +74,7 @@ export function source(report, index) {
       path !== fileName(path) && el("p.note", {}, path),
       why && el("p.warning", {}, ...prose(why)),
       el("div.listing", {}, listing(report, subject, path, file, cause)),
+      !cause && lines.some((line) => line.blamed_share !== null) && el("p.note", {}, BLAME),
       elsewhere >= 0.0005 &&
         el("p.note", {}, `${percent(elsewhere)} has no line, or lies on lines that are not listed.`),
     ),
@@ -138,7 +140,7 @@ function listing(report, subject, path, file, cause) {
       ),
       ...countCells(columns, line),
     );
-    const notes = line ? lineNotes(subject, line, number === chosen) : [];
+    const notes = line ? lineNotes(subject, line, number === chosen, Boolean(cause)) : [];
     const cards = findings
       .filter((each) => each.line === number)
       .map((each) =>

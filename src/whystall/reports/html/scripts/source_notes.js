@@ -36,8 +36,13 @@ export function countCells(columns, line) {
   });
 }
 
-/** The chosen line tells everything, and any other only its large waits. @param {Subject} subject @param {Line} line @param {boolean} isChosen */
-export function lineNotes(subject, line, isChosen) {
+/**
+ * The chosen line tells everything, and any other only its large waits.
+ * @param {Subject} subject @param {Line} line @param {boolean} isChosen
+ * @param {boolean} isOneCause whether the line's own share is of one cause, which a wait's never is
+ */
+export function lineNotes(subject, line, isChosen, isOneCause) {
+  const whole = isOneCause ? " of the whole kernel" : "";
   const least = isChosen ? 0.0005 : Math.max(NOTABLE_SHARE, NOTABLE_PART * line.share);
   const notes = line.waits_for
     .filter((wait) => wait.share >= least && !wait.folded)
@@ -45,7 +50,7 @@ export function lineNotes(subject, line, isChosen) {
       el(
         "div.wait",
         {},
-        `↳ ${percent(wait.share)} waits for the ${wait.operation} ${wait.line ? "at " : ""}`,
+        `↳ ${percent(wait.share)}${whole} waits for the ${wait.operation} ${wait.line ? "at " : ""}`,
         placeLink(wait),
       ),
     );

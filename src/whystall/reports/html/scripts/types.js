@@ -24,7 +24,8 @@
  *   roofline: Roofline | null, tracks: Breakdown[], timeline: Breakdown[], phases: Breakdown[],
  *   instructions_per_cycle: number | null, watts: number | null, line_metric: string | null, lines: Line[],
  *   events: {name: string, count: number | null, unit: string | null, running: number | null}[],
- *   hot_functions: Place[], findings: Finding[], more_findings: number, folded: number}} Subject
+ *   counts: {samples: number | null}, hot_functions: Place[],
+ *   findings: Finding[], more_findings: number, folded: number}} Subject
  *
  * @typedef {(number | null)[]} Column
  * @typedef {{name: number[], file: number[], line: number[], depth: number[], inclusive: Column,
@@ -41,10 +42,11 @@
  * @typedef {{name: string, depth: number, cells: string[], before: number | null, after: number | null,
  *   cause: string | null, text: string | null}} Change
  * @typedef {{short_name: string, seconds_before: number | null, seconds_after: number | null, verdict: string,
- *   speedup: string, outcome: string, differences: string[], main_causes: Change[], main_rows: Change[],
- *   causes: Change[], rows: Change[], calls: Change[], findings_gone: Finding[], findings_new: Finding[]}} Pair
- * @typedef {{kind: "diff", warnings: Notice[], unpaired: string[], pairs: Pair[],
- *   explanations: Explanations}} Diff
+ *   speedup: string, outcome: string, differences: string[],
+ *   main_causes: Change[], main_rows: Change[], causes: Change[], rows: Change[], calls: Change[],
+ *   findings_gone: Finding[], findings_new: Finding[]}} Pair
+ * @typedef {{kind: "diff", warnings: Notice[], unpaired: string[], differences: string[], pairs: Pair[],
+ *   added: {short_name: string, findings: Finding[]}[], explanations: Explanations}} Diff
  *
  * @typedef {Node | string | number | false | null | undefined} Child
  * @typedef {{name: string, draw: () => Child[]}} Tab
