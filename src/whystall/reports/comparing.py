@@ -96,7 +96,12 @@ def telling_causes(each: Comparison, *, is_whole: bool = False) -> list[CauseCha
     if not (each.seconds_before and each.seconds_after):
         # A column holds seconds or shares, never both.
         known = [replace(cause, seconds_before=None, seconds_after=None) for cause in known]
-    return [cause for cause in known if is_whole or cause.parent is None or _tells(cause, each)]
+    kept: set[str | None] = set()
+    # Children come after their parents, and one that changed needs its parent above it.
+    for cause in reversed(known):
+        if is_whole or cause.parent is None or cause.id in kept or _tells(cause, each):
+            kept |= {cause.id, cause.parent}
+    return [cause for cause in known if cause.id in kept]
 
 
 def telling_rows(each: Comparison) -> list[RowChange]:

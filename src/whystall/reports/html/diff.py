@@ -36,9 +36,9 @@ def _pair(each: Comparison) -> dict[str, object]:
         "speedup": comparing.standing(each),
         "outcome": comparing.outcome(each),
         "differences": each.differences,
-        "main_causes": _changes(_main_causes(each), each.causes),
+        "main_causes": _changes(comparing.telling_causes(each)),
         "main_rows": _changes(comparing.telling_rows(each)),
-        "causes": _changes(comparing.telling_causes(each, is_whole=True), each.causes),
+        "causes": _changes(comparing.telling_causes(each, is_whole=True)),
         "rows": _changes(each.rows),
         "calls": _changes(each.calls),
         "findings_gone": each.findings_gone,
@@ -46,24 +46,13 @@ def _pair(each: Comparison) -> dict[str, object]:
     }
 
 
-def _main_causes(each: Comparison) -> list[CauseChange]:
-    """With their parents, even unchanged ones, or a cause would seem part of the row above it."""
-    wanted: set[str | None] = {cause.id for cause in comparing.telling_causes(each)}
-    for cause in reversed(each.causes):
-        if cause.id in wanted:
-            wanted.add(cause.parent)
-    return [cause for cause in comparing.telling_causes(each, is_whole=True) if cause.id in wanted]
-
-
-def _changes(
-    rows: Sequence[CauseChange | RowChange], all_causes: Sequence[CauseChange] = ()
-) -> list[dict[str, object]]:
+def _changes(rows: Sequence[CauseChange | RowChange]) -> list[dict[str, object]]:
     """All the bars of a table are in seconds, or else all are shares. What a side lacks has no bar."""
     has_times = any(row.seconds_before is not None and row.seconds_after is not None for row in rows)
     return [
         {
             "name": comparing.name(row),
-            "depth": comparing.depth(row, all_causes or rows),
+            "depth": comparing.depth(row, rows),
             "cells": comparing.cells(row),
             "before": row.seconds_before if has_times else row.share_before,
             "after": row.seconds_after if has_times else row.share_after,

@@ -25,6 +25,8 @@ def findings(subject: Subject, width: int, *, in_full: int | None) -> Iterator[T
 
 def gain(estimate: Gain) -> str:
     expected, at_most = estimate.expected, estimate.at_most
+    if at_most is not None and at_most < 0.005:
+        return "saves under 1%"
     # Rounded to 100%, a bound says nothing, and a guess promises a kernel that takes no time.
     bound = None if at_most is None or at_most >= 0.995 else f"at most {at_most:.0%}"
     guess = None if expected is None else "little" if expected < 0.005 else f"about {min(expected, 0.99):.0%}"

@@ -78,6 +78,7 @@ export function place(at) {
 
 /** Rounded to 100%, a bound says nothing, and a guess promises no time at all. @param {Finding} finding */
 export function gain({ gain: { expected, at_most: most } }) {
+  if (most !== null && most < 0.005) return "saves under 1%";
   const about = `about ${percent(Math.min(expected ?? 0, 0.99), 0)}`;
   const guess = expected === null ? "" : expected < 0.005 ? "little" : about;
   const bound = most === null || most >= 0.995 ? "" : `at most ${percent(most, 0)}`;
