@@ -234,11 +234,14 @@ def test_an_exit_status_fails_the_run(program, refused):
 def test_the_program_does_not_outlive_us(program, number, tmp_path):
     source = program('puts("waiting"); pause();')
     environment = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen([*WHYSTALL, source], stderr=subprocess.PIPE, env=environment, bufsize=0) as process:
+    # A shell's background jobs ignore SIGINT, and would pass that on.
+    command = ["env", "--default-signal=INT", *WHYSTALL, source]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment, bufsize=0) as process:
         assert b"waiting\n" in iter(process.stderr.readline, b"")
         process.send_signal(number)
         # The pipe ends only once every process that holds it has.
         while (is_ready := select([process.stderr], [], [], 60)[0]) and process.stderr.read(4096):
             pass
+        process.kill()
         assert is_ready
     assert number == signal.SIGKILL or not list(tmp_path.glob("whystall-*"))
