@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 
 _KNOWN = {
     r"\A\s*\Z": "the file is empty but for blank space",

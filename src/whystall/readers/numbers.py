@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 
 _SPACING = str.maketrans("", "", " '\u00a0\u202f\u2019")
 _NUMBER = re.compile(r"[-+]?(?P<digits>[.,]?[0-9][0-9.,]*)([eE][-+]?[0-9]+)?")

@@ -5,7 +5,7 @@ import io
 import re
 from dataclasses import dataclass
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 
 
 def line_with(*cells: str, then: str = "") -> re.Pattern[str]:

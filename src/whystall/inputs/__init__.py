@@ -1,0 +1,133 @@
+"""Turns a path into bytes or text, whatever the format inside."""
+
+import io
+import json
+import mmap
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from whystall import limits
+from whystall.errors import InputError
+from whystall.inputs.compression import MAGICS, decompressing
+
+STANDARD_INPUT = "-"
+
+_HEAD_BYTES = 1 << 24
+_BLOCK_BYTES = 1 << 20
+_MAGIC_BYTES = max(map(len, MAGICS))
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    data: bytes | mmap.mmap
+    """Decompressed, and empty only for a folder."""
+    path: Path | None = None
+    """None for standard input."""
+
+    @property
+    def is_folder(self) -> bool:
+        return not len(self.data)
+
+    def starts_with(self, prefix: bytes) -> bool:
+        return self.data[: len(prefix)] == prefix
+
+    def head(self) -> str:
+        """Enough text to recognise a format by, though a program's own output comes first."""
+        return self._head[0]
+
+    def text(self) -> str:
+        text = _decode(self.data[:])
+        if (start := _overlong_line(text)) is not None:
+            raise self._long_line_error(text[:start])
+        return text
+
+    def check_head(self) -> None:
+        """Raises if a line that is too long hid the rest from `head`."""
+        text, is_cut = self._head
+        if is_cut:
+            raise self._long_line_error(text)
+
+    def error(self, cause: str) -> InputError:
+        return InputError(self.name, cause)
+
+    @cached_property
+    def _head(self) -> tuple[str, bool]:
+        text = _decode(self.data[:_HEAD_BYTES])
+        start = _overlong_line(text)
+        return text[:start], start is not None
+
+    def _long_line_error(self, before: str) -> InputError:
+        number = before.count("\n") + 1
+        return self.error(f"line {number} is longer than the limit of {limits.LINE_LENGTH:,} characters")
+
+
+def open_input(path: str | os.PathLike[str]) -> Input:
+    name = os.fspath(path)
+    if name == STANDARD_INPUT:
+        with _naming_errors(name := "standard input"):
+            opened = Input(name, _whole(decompressing(sys.stdin.buffer, name), name))
+    else:
+        with _naming_errors(name):
+            if Path(path).is_dir():
+                return Input(name, b"", Path(path))
+            opened = Input(name, _contents(Path(path), name), Path(path))
+    if not len(opened.data):
+        raise opened.error("the file is empty")
+    return opened
+
+
+@contextmanager
+def open_stream(path: Path) -> Iterator[io.BufferedReader]:
+    """Decompressed, for a file that is too large to hold or of which only the start is wanted."""
+    with _naming_errors(str(path)), path.open("rb") as file:
+        yield decompressing(file, str(path)) if file.peek().startswith(MAGICS) else file
+
+
+@contextmanager
+def _naming_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(name, str(error.strerror).lower()) from None
+
+
+def _contents(path: Path, name: str) -> bytes | mmap.mmap:
+    with path.open("rb") as file:
+        # A pipe has no size, and cannot be mapped.
+        is_mappable = os.fstat(file.fileno()).st_size > 0 and path.is_file()
+        if is_mappable and not file.peek(_MAGIC_BYTES).startswith(MAGICS):
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return _whole(decompressing(file, name), name)
+
+
+def _whole(stream: BinaryIO, name: str) -> bytes:
+    held = io.BytesIO()
+    while held.write(stream.read(_BLOCK_BYTES)):
+        if held.tell() > limits.DECOMPRESSED_BYTES:
+            raise InputError(
+                name,
+                f"it holds more than the limit of {limits.DECOMPRESSED_BYTES >> 30} GiB for a pipe or a "
+                "compressed file. Save it uncompressed, and give that file",
+            )
+    return held.getvalue()
+
+
+def _decode(data: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="replace").read()
+
+
+def _overlong_line(text: str) -> int | None:
+    """Where the first one starts."""
+    start = 0
+    while len(text) - start > limits.LINE_LENGTH:
+        if (end := text.rfind("\n", start, start + limits.LINE_LENGTH + 1)) < 0:
+            return start
+        start = end + 1
+    return None
