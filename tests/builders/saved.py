@@ -80,7 +80,7 @@ def everything():
         is_sampled=True,
     )
     builder.subjects += [
-        replace(program, is_simulated=True),
+        replace(program, is_simulated=True, has_peers=False),
         Subject("scale", "kernel", "Test GPU", np.array([device]), "nvidia", roots=np.array([kernel])),
     ]
     profile = builder.build(lambda index: KnownCode(index[load], index[use]))

@@ -54,7 +54,7 @@ def analyze_program(
     run = Run(scanner, subject)
     metric = _main_metric(run)
     if metric and len(profile.contexts) > 1:
-        result = _with_places(result, scanner, metric, source)
+        result = _with_places(result, scanner, metric, source, subject.has_peers)
     if subject.events:
         result, notices = add_top_down(result, run, source, cpu)
     elif any(cpu):
@@ -77,12 +77,14 @@ def _main_metric(run: Run) -> str | None:
     return next((event.metric for event in (*timing, *own)), None)
 
 
-def _with_places(result: Subject, scanner: Scanner, metric: str, source: SourceText) -> Subject:
+def _with_places(
+    result: Subject, scanner: Scanner, metric: str, source: SourceText, has_peers: bool
+) -> Subject:
     hot, total = _hot_functions(scanner, metric), _total(scanner, metric) or 1
     path = build_view(scanner, Request(view="top-down", metric=metric, hot=True)).rows
-    longest = _longest_track(scanner, metric)
+    longest = _longest_track(scanner, metric, has_peers)
     is_time = _NAMES_TIME.search(metric) if longest is None else longest >= _LEAST_SECONDS_TO_JUDGE
-    imbalance = find_imbalance(scanner, metric, longest, result.seconds) if is_time else []
+    imbalance = find_imbalance(scanner, metric, longest, result.seconds) if is_time and has_peers else []
     return replace(
         result,
         seconds=longest if result.seconds is None else result.seconds,
@@ -132,12 +134,14 @@ def _lines(scanner: Scanner, metric: str, source: SourceText) -> Iterator[Line]:
         )
 
 
-def _longest_track(scanner: Scanner, metric: str) -> float | None:
+def _longest_track(scanner: Scanner, metric: str, has_peers: bool) -> float | None:
     """The nearest that a profile comes to the length of the run."""
     profile = scanner.profile
     scale = seconds_in(profile.metrics[metric].unit)
     if scale is None:
         return None
+    if not has_peers:
+        return _total(scanner, metric) * scale
     if profile.summary and profile.summary.sources != 1:
         spread = profile.summary.spreads.get(metric)
         return float(spread.max[model.ROOT] * scale) if spread and spread.max[model.ROOT] > 0 else None

@@ -69,6 +69,8 @@ class Subject:
     is_sampled: bool = False
     """Whether the events' counts are sums over samples."""
     is_simulated: bool = False
+    has_peers: bool = True
+    """Whether a program's tracks ran side by side, as threads do. Tags only divide its cost."""
 
 
 @dataclass(frozen=True)

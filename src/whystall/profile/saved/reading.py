@@ -126,6 +126,7 @@ def _subject(file: Unpacker, saved: schema.Subject, contexts: Contexts, track_co
         seconds_error=saved.seconds_error,
         is_sampled=saved.is_sampled,
         is_simulated=saved.is_simulated,
+        has_peers=saved.has_peers,
     )
 
 

@@ -61,6 +61,7 @@ class Subject(Struct, kw_only=True):
     seconds_error: float | None
     is_sampled: bool
     is_simulated: bool = False
+    has_peers: bool = True
 
 
 class Metric(Struct, kw_only=True):

@@ -104,6 +104,7 @@ def _subject(packer: Packer, subject: Subject) -> schema.Subject:
         seconds_error=subject.seconds_error,
         is_sampled=subject.is_sampled,
         is_simulated=subject.is_simulated,
+        has_peers=subject.has_peers,
     )
 
 
