@@ -14,9 +14,9 @@ from whystall.analysis.results import Notice
 from whystall.errors import ChoiceError
 from whystall.exports.amounts import Amounts, Cause, Series
 from whystall.exports.integers import Scale, scales_of
-from whystall.exports.pprof.messages import ProfileMessage
 from whystall.exports.pprof.tables import Tables
 from whystall.profile.arrays import Ints
+from whystall.protobuf.pprof import ProfileMessage
 
 _PPROF_UNITS = {"events": "count", "B": "bytes", "": "count"}
 _SAMPLES_IN_A_MESSAGE = 1 << 14

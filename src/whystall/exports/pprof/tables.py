@@ -1,9 +1,9 @@
 """pprof's tables of strings, functions, mappings and locations, filled as samples need them."""
 
 from whystall.analysis.views.flat import NO_CONTEXT
-from whystall.exports.pprof.messages import ProfileMessage
 from whystall.exports.stacks import Stacks
 from whystall.profile import ROOT, Contexts, Kind
+from whystall.protobuf.pprof import ProfileMessage
 
 
 class Tables:
