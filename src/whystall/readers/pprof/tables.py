@@ -1,0 +1,68 @@
+"""One file's message, with its references to strings, functions, mappings and locations resolved."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from google.protobuf.message import DecodeError
+
+from whystall.errors import InputError
+from whystall.inputs import Input
+from whystall.protobuf.pprof import ProfileMessage
+from whystall.readers.sites import UNKNOWN, Function, Site
+from whystall.symbols.names import demangle, file_name
+
+_Entry = TypeVar("_Entry")
+
+
+class Tables:
+    def __init__(self, file: Input) -> None:
+        self.file = file
+        try:
+            self.message = ProfileMessage.FromString(file.data[:])
+        except DecodeError:
+            raise self.damage("its fields cannot be decoded") from None
+        self._strings = [bytes.decode(text, errors="replace") for text in self.message.string_table]
+        self._mappings = self._by_id("mapping", self.message.mapping)
+        self._functions = self._by_id("function", self.message.function)
+        self._locations = self._by_id("location", self.message.location)
+        self.sites = cache(self._sites)
+        self._name = cache(lambda index: demangle(self.string(index)))
+
+    def string(self, index: int) -> str:
+        if not 0 <= index < len(self._strings):
+            raise self.damage(f"it refers to string {index}, and has {len(self._strings)}")
+        return self._strings[index]
+
+    def damage(self, detail: str) -> InputError:
+        return self.file.error(f"the pprof profile is truncated or damaged: {detail}")
+
+    def _sites(self, location_id: int) -> list[Site]:
+        """A call, and then what is inlined in it."""
+        location = self._find("location", self._locations, location_id)
+        # pprof too passes over a mapping that is missing.
+        mapping = self._mappings.get(location.mapping_id)
+        module = self.string(mapping.filename) if mapping else ""
+        unknown = f"{UNKNOWN} in {file_name(module)}" if module else UNKNOWN
+        sites: list[Site] = []
+        for line in reversed(location.line):
+            if line.function_id:
+                found = self._find("function", self._functions, line.function_id)
+                name = self._name(found.name) or self._name(found.system_name) or unknown
+                function = Function(name, module, self.string(found.filename), found.start_line)
+                sites.append(Site(function, line.line, inlined=bool(sites)))
+        return sites or [Site(Function(unknown, module))]
+
+    def _by_id(self, noun: str, entries: Iterable[Any]) -> dict[int, Any]:
+        table: dict[int, Any] = {}
+        for entry in entries:
+            if table.setdefault(entry.id, entry) is not entry:
+                raise self.file.error(
+                    f"it has two {noun}s with the id {entry.id}. If profiles were joined, give each by itself"
+                )
+        return table
+
+    def _find(self, noun: str, table: Mapping[int, _Entry], key: int) -> _Entry:
+        if key not in table:
+            raise self.damage(f"it lacks {noun} {key}")
+        return table[key]
