@@ -23,7 +23,7 @@ _KERNELS_BY_DEFAULT = 3
 
 
 class Instruction(Struct, frozen=True):
-    offset: int
+    offset: int | None
     text: str | None
     share: float
     executed: int | None
@@ -161,7 +161,7 @@ def _lay_out(rows: Sequence[Row], hot: set[int], text: list[str] | None) -> Iter
 
 
 def _instructions(evidence: KernelEvidence) -> dict[int, list[Instruction]]:
-    """Those that ran, by the row of their line, in the order of their addresses."""
+    """Those that ran, by the row of their line, in the order of their addresses or else largest first."""
     table, quantities, contexts = evidence.lines, evidence.quantities, evidence.profile.contexts
     if not table.metric:
         return {}
@@ -173,13 +173,14 @@ def _instructions(evidence: KernelEvidence) -> dict[int, list[Instruction]]:
     ran = [
         context for context in amounts.keys() | executed.keys() if contexts.kind[context] == Kind.INSTRUCTION
     ]
-    ran.sort(key=lambda context: contexts.address[context])
+    has_addresses = contexts.address.any()
+    ran.sort(key=lambda context: contexts.address[context] if has_addresses else -amounts.get(context, 0))
     found, total = defaultdict(list), sum(amounts.values())
     for context, row in zip(ran, table.rows_of(np.array(ran, np.int64)).tolist(), strict=True):
         count, cause = max(((by.get(context, 0), name) for name, by in stalls.items()), default=(0, None))
         found[row].append(
             Instruction(
-                offset=int(contexts.address[context]),
+                offset=int(contexts.address[context]) if has_addresses else None,
                 text=evidence.instruction_text(context) or None,
                 share=amounts.get(context, 0) / total,
                 executed=round(executed.get(context, 0)) if executed else None,

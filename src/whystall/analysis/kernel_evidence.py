@@ -22,8 +22,8 @@ class KernelEvidence(Evidence):
     quantities: Quantities
 
     def __init__(self, profile: Profile, subject: Subject, index: LineIndex) -> None:
-        quantities = Quantities(profile, subject.tracks, subject.roots)
-        super().__init__(profile, subject, cause_model(subject.model), quantities)
+        model = cause_model(subject.model)
+        super().__init__(profile, subject, model, Quantities(profile, model, subject.tracks, subject.roots))
         self._index = index
         self.inspection = Inspection()
 

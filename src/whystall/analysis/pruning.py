@@ -151,6 +151,7 @@ def other_subjects(rows: list[Subject]) -> Subject:
         seconds=total(row.seconds for row in rows),
         cycles=total(row.cycles for row in rows),
         share=total(row.share for row in rows),
+        shares_of=rows[0].shares_of,
         counts=_total_counts([row.counts for row in rows]),
         folded=_count(rows),
     )

@@ -6,18 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
+from whystall.hardware.cause_model import CauseModel
 from whystall.profile import Entries, Profile
 from whystall.profile.arrays import Floats, Ints, sum_by, weighted_mean
 from whystall.profile.launch_sums import sums_of
-from whystall.profile.vocabulary import FRACTION, SHARE_TOLERANCE, Combine, Family, Term, term
+from whystall.profile.vocabulary import FRACTION, SHARE_TOLERANCE, Combine, Family
 
 _MOST_PLAUSIBLE_AMOUNT = 2.0**63
 
 
 class Quantities:
-    def __init__(self, profile: Profile, tracks: Ints, roots: Ints | None = None) -> None:
+    def __init__(self, profile: Profile, model: CauseModel, tracks: Ints, roots: Ints | None = None) -> None:
         """With `roots`, only of what lies under those contexts."""
-        self._roots = roots
+        self._model, self._roots = model, roots
         self.profile = profile
         self.tracks = tracks
         self.impossible: dict[str, str] = {}
@@ -32,8 +33,8 @@ class Quantities:
 
     @cached_property
     def weights(self) -> Floats:
-        """How much each track counts: its time, if all have one."""
-        for name in ("seconds", "cycles"):
+        """How much each track counts."""
+        for name in self._model.weights:
             if (self.each(name) > 0).all():
                 return self.each(name)
         return np.ones(len(self.tracks))
@@ -50,9 +51,12 @@ class Quantities:
     def each(self, name: str) -> Floats:
         """A value for each track."""
         if name not in self._each:
-            meaning = _term(name)
+            meaning = self._model.term(name)
             family, _, member = name.partition(".")
-            if meaning.family and not member:
+            if name in self.profile.metrics and not member:
+                # It may be a family that the input does not split.
+                values = self._recorded(name)
+            elif meaning.family and not member:
                 parts = np.array([self._recorded(f"{name}.{part}") for part in self.members(name)])
                 parts = parts.reshape(-1, len(self.tracks))
                 values = np.where(np.isnan(parts).all(axis=0), np.nan, np.nansum(parts, axis=0))
@@ -70,7 +74,7 @@ class Quantities:
 
     def combined(self, name: str) -> float:
         """One value for all the tracks."""
-        meaning, values = _term(name), self.each(name)
+        meaning, values = self._model.term(name), self.each(name)
         if meaning.combine is Combine.SUM:
             return float(values.sum())
         if meaning.combine is Combine.AGREE:
@@ -124,17 +128,10 @@ class Quantities:
         return np.where(self.profile.metrics[name].measured[tracks], totals, np.nan)
 
     def _plausible(self, name: str, values: Floats) -> Floats:
-        is_fraction = _term(name).unit == FRACTION
+        is_fraction = self._model.term(name).unit == FRACTION
         impossible = (values < 0) | (
             values > (1 + SHARE_TOLERANCE if is_fraction else _MOST_PLAUSIBLE_AMOUNT)
         )
         if impossible.any():
             self.impossible[name] = format(values[impossible][0], ".0%" if is_fraction else "g")
         return np.where(impossible, np.nan, np.minimum(values, 1) if is_fraction else values)
-
-
-def _term(name: str) -> Term:
-    meaning = term(name)
-    if meaning is None:
-        raise KeyError(f"'{name}' is not in the vocabulary")
-    return meaning

@@ -86,6 +86,7 @@ def _totals(evidence: KernelEvidence, short_name: str, all_seconds: float) -> Su
         seconds=optional(seconds),
         cycles=whole(quantities.combined("cycles")),
         share=seconds / all_seconds if all_seconds > 0 else None,
+        shares_of=evidence.model.shares_of,
         counts=total_counts(evidence),
     )
 

@@ -183,6 +183,8 @@ class Subject(Struct, frozen=True, kw_only=True):
     share: float | None
     """Of the time of all the subjects."""
     summary: str = ""
+    shares_of: str = "pipeline slots"
+    """The whole that the causes divide."""
     causes: list[Cause] = []
     bottleneck: list[str] = []
     limit: Limit | None = None

@@ -30,7 +30,7 @@ def headline(evidence: Evidence) -> str:
         return ""
     work = [branch for branch in evidence.tree if branch.node.is_work and branch.share > losses[0].share]
     if work:
-        return f"{work[0].node.headline} in {work[0].share:.0%} of the slots"
+        return f"{work[0].node.headline} in {work[0].share:.0%} of {evidence.model.shares_of_in_short}"
     return (losses[-1] if losses[-1].node.parent == losses[0].node.id else losses[0]).node.headline
 
 

@@ -8,6 +8,7 @@ from msgspec import field
 from whystall.formulas import Formula, Template
 from whystall.hardware import Table, decode
 from whystall.profile import Basis
+from whystall.profile.vocabulary import Combine, Family, Term, term
 
 
 class Split(Table):
@@ -75,7 +76,19 @@ class Ceiling(Table):
     """Follows the words "of its peak"."""
 
 
+class Count(Table):
+    """A metric that only this model and its readers know."""
+
+    unit: str
+    is_family: bool = False
+    """Its members split a whole."""
+
+
 class CauseModel(Table):
+    device: str
+    """What it is of, as in "on a CPU"."""
+    shares_of: str
+    """The whole that the causes divide, in words."""
     define: dict[str, Formula]
     savable: Formula
     """The part of the time on which a change to the code can act."""
@@ -83,6 +96,11 @@ class CauseModel(Table):
     cause: list[Node]
     """Parents first."""
     indicator: list[Indicator]
+    shares_of_in_short: str = "the slots"
+    counts: dict[str, Count] = field(default_factory=dict)
+    """Terms beside the vocabulary's."""
+    weights: list[str] = field(default_factory=lambda: ["seconds", "cycles"])
+    """How much a launch counts: the first of these that all launches have."""
     deeper: dict[str, list[str]] = field(default_factory=dict)
     """By parent, nodes that are indicators and have only the share that is given for them."""
     line_metrics: list[str] = field(default_factory=list)
@@ -92,6 +110,15 @@ class CauseModel(Table):
     names: dict[str, str] = field(default_factory=dict)
     """How to write resources and members of families."""
     check: list[Check] = field(default_factory=list)
+
+    def term(self, name: str) -> Term:
+        own = self.counts.get(name.partition(".")[0])
+        found = (
+            Term(own.unit, Combine.SUM, family=Family.PARTS if own.is_family else None) if own else term(name)
+        )
+        if found is None:
+            raise KeyError(f"'{name}' is not in the vocabulary")
+        return found
 
 
 def deeper_node(name: str, parent: str, threshold: Formula | None = None) -> Node:

@@ -1,12 +1,16 @@
 """What each cause and rule means. A rule carries its own; those of causes are in explanations/."""
 
 import re
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
 from whystall.errors import ChoiceError
 from whystall.hardware import decode
 from whystall.hardware.rule import Explanation, rules
+
+# Other GPUs borrow some of these models' names, and explain them in their own terms.
+_NAMED_FIRST = ("cpu", "nvidia", "program")
 
 
 class Topic(NamedTuple):
@@ -15,26 +19,32 @@ class Topic(NamedTuple):
     explanation: Explanation
     related: list[str]
     """A cause's rules, or a rule's causes."""
+    elsewhere: Mapping[str, Explanation] = {}
+    """By their names, what it means in the models that borrow it."""
 
 
 def all_topics() -> list[Topic]:
-    topics, package = [], files(__package__)
-    for model in sorted(folder.name for folder in (package / "rules").iterdir()):
-        causes = {name: [c for case in rule.case for c in case.causes] for name, rule in rules(model).items()}
-        file = package / "explanations" / f"{model}.toml"
-        explained = decode(file, dict[str, Explanation]) if file.is_file() else {}
-        for cause, explanation in explained.items():
-            topics.append(Topic(cause, "cause", explanation, [r for r in causes if cause in causes[r]]))
-        for name, rule in rules(model).items():
-            topics.append(
-                Topic(
-                    name,
-                    "rule",
-                    rule.explain or explained[causes[name][0]],
-                    list(dict.fromkeys(causes[name])),
-                )
-            )
-    return topics
+    models = sorted(file.name.removesuffix(".toml") for file in (files(__package__) / "models").iterdir())
+    topics: dict[str, Topic] = {}
+    for model in dict.fromkeys([*_NAMED_FIRST, *models]):
+        for each in _topics(model):
+            if first := topics.get(each.name):
+                topics[each.name] = first._replace(elsewhere={**first.elsewhere, model: each.explanation})
+            else:
+                topics[each.name] = each
+    return list(topics.values())
+
+
+def _topics(model: str) -> Iterator[Topic]:
+    causes = {name: [c for case in rule.case for c in case.causes] for name, rule in rules(model).items()}
+    file = files(__package__) / "explanations" / f"{model}.toml"
+    explained = decode(file, dict[str, Explanation]) if file.is_file() else {}
+    for cause, explanation in explained.items():
+        yield Topic(cause, "cause", explanation, [rule for rule in causes if cause in causes[rule]])
+    for name, rule in rules(model).items():
+        yield Topic(
+            name, "rule", rule.explain or explained[causes[name][0]], list(dict.fromkeys(causes[name]))
+        )
 
 
 def topic(name: str) -> Topic:

@@ -68,6 +68,7 @@ def all_rules() -> list[str]:
 
 @cache
 def rules(model: str) -> dict[str, Rule]:
-    """By id."""
-    found = sorted((files(__package__) / "rules" / model).iterdir(), key=lambda file: file.name)
+    """By id. A model need have none."""
+    folder = files(__package__) / "rules" / model
+    found = sorted(folder.iterdir() if folder.is_dir() else (), key=lambda file: file.name)
     return {file.name.removesuffix(".toml"): decode(file, Rule) for file in found}

@@ -11,6 +11,8 @@ _NOT_THE_USERS = re.compile(
     | /hpc_sdk/ | /NVIDIA\ GPU\ Computing\ Toolkit/ | /Microsoft\ Visual\ Studio/
     # Its headers, where a package manager put them somewhere else
     | /(cuda_(fp\d+|bf16|pipeline\w*)|sm_\d+_\w+|device_(atomic_|double_)?functions|curand_\w+)\.h(pp)?$
+    # ROCm, and the headers of its compiler
+    | (^/opt/rocm[^/]*|/_rocm_sdk_\w+)/(include|lib|llvm)/ | /include/hip/ | /lib/clang/\d[\d.]*/include/
     # Languages that compile kernels at run time
     | -packages/(nvidia|triton/language|numba|numba_cuda|cupy/_core/include)/
     | /\.julia/packages/ | /share/julia/

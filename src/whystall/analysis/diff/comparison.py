@@ -60,6 +60,7 @@ def _comparison(before: Side, after: Side, by: str | None) -> Comparison:
         noise=chance,
         noise_from=origin,
         differences=list(_differences(before, after, findings.unjudged)),
+        cause_model=after.subject.model,
         causes=_causes(before, after),
         rows=list(rows) if has_places else [],
         calls=places.call_changes(before, after),
@@ -93,6 +94,7 @@ def _causes(before: Side, after: Side) -> list[CauseChange]:
     # Tools that share no stall reason split the same time in their own ways, and neither measured a 0.
     reasons = [{c.id for c in side.result.causes if c.parent == "stalled"} for side in (before, after)]
     split_alike = bool(reasons[0] & reasons[1]) or before.result.line_metric == after.result.line_metric
+    split_alike &= before.subject.model == after.subject.model
     changes = []
     for cause in nodes.values():
         shares = [_share(side, cause.id, cause.parent, split_alike=split_alike) for side in (before, after)]
@@ -125,6 +127,8 @@ def _differences(before: Side, after: Side, unjudged: Sequence[str]) -> Iterator
         yield f"A {old.basis} run is compared with a {new.basis} one."
     if old.device and new.device and old.device != new.device:
         yield f"The devices differ: {old.device}, then {new.device}."
+    if old.causes and new.causes and old.shares_of != new.shares_of:
+        yield f"Causes are shares of {old.shares_of}, then of {new.shares_of}."
     shapes = [Counter(filter(None, side.shapes)) for side in (before, after)]
     if all(shapes) and shapes[0].keys() != shapes[1].keys():
         first, second = (_shapes(each) for each in shapes)

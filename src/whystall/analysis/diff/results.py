@@ -47,6 +47,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     noise_from: Literal["launches", "runs", "intervals", "model", "default"]
     differences: list[str]
     """What else than the code is not alike."""
+    cause_model: str
+    """The name of the one that fits the device after the change."""
     causes: list[CauseChange]
     rows: list[RowChange]
     calls: list[RowChange]

@@ -49,5 +49,5 @@ def build_diff_page(diff: Diff, sides: Sequence[SharedText]) -> DiffPage:
     names += [finding.rule for each in new for finding in each.findings]
     return DiffPage(
         replace(diff, subjects=subjects, only_before=gone, only_after=new, warnings=warnings),
-        explanations(names),
+        explanations(names, subjects[0].cause_model if subjects else ""),
     )

@@ -48,15 +48,17 @@ def build_page(
         calls,
         files,
         explanations(
-            name for s in subjects for name in (*(c.id for c in s.causes), *(f.rule for f in s.findings))
+            (name for s in subjects for name in (*(c.id for c in s.causes), *(f.rule for f in s.findings))),
+            origins[0].model,
         ),
     )
     return page, Report(warnings=warnings, subjects=whole)
 
 
-def explanations(names: Iterable[str]) -> dict[str, Explanation]:
+def explanations(names: Iterable[str], model: str) -> dict[str, Explanation]:
+    """In that cause model's terms, where it has its own."""
     wanted = set(names)
-    return {topic.name: topic.explanation for topic in all_topics() if topic.name in wanted}
+    return {t.name: t.elsewhere.get(model, t.explanation) for t in all_topics() if t.name in wanted}
 
 
 def _with_functions(cause: Cause) -> Cause:

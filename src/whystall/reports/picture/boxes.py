@@ -36,8 +36,8 @@ ROOT = "slots"
 def boxes(subject: Subject) -> list[Box]:
     """Parents come first."""
     causes = _shown(subject)
-    slots = "issue slots" if subject.kind == "kernel" else "pipeline slots"
-    rows = [Row(slots if causes else f"the {subject.kind}", "bold"), Row(words.duration(subject.seconds))]
+    whole = subject.shares_of if causes else f"the {subject.kind}"
+    rows = [Row(whole, "bold"), Row(words.duration(subject.seconds))]
     found = [Box(ROOT, None, "cause", rows, is_hot=bool(subject.bottleneck))]
     hot = _hottest_path(causes, subject)
     found += [_cause(cause, is_hot=cause.id in hot) for cause in causes]

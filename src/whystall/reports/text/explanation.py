@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.syntax import Syntax
 from rich.text import Text
 
+from whystall.hardware.cause_model import cause_model
 from whystall.hardware.explanation import Topic
 from whystall.reports.text import words
 
@@ -15,16 +16,14 @@ def render(topic: Topic, width: int) -> list[Text]:
     said, width = topic.explanation, min(width, _MOST_WIDTH)
     lines = [Text.assemble((topic.name, "bold"), f" · {said.summary}")]
     for heading, prose in {"What it means": said.meaning, "How to confirm it": said.confirm}.items():
-        lines += [
-            Text(),
-            Text(heading, "bold"),
-            *map(Text, words.wrapped(" ".join(prose.split()), width, "  ")),
-        ]
+        lines += _paragraph(heading, prose, width)
     for heading, code in {"Before": said.before, "After": said.after}.items():
         lines += [Text(), Text(heading, "bold"), *_code(code)]
     if topic.related:
         label = "Rules" if topic.kind == "cause" else "Causes"
         lines += [Text(), *map(Text, words.wrapped(f"{label}: {', '.join(topic.related)}", width, "  ", ""))]
+    for model, own in topic.elsewhere.items():
+        lines += _paragraph(f"On {cause_model(model).device} instead", f"{own.meaning} {own.confirm}", width)
     return lines
 
 
@@ -38,6 +37,10 @@ def render_list(topics: Sequence[Topic]) -> list[Text]:
         ]
         lines.append(Text())
     return [*lines, Text("For one of them: whystall explain NAME", "dim")]
+
+
+def _paragraph(heading: str, prose: str, width: int) -> list[Text]:
+    return [Text(), Text(heading, "bold"), *map(Text, words.wrapped(" ".join(prose.split()), width, "  "))]
 
 
 def _code(code: str) -> Iterator[Text]:

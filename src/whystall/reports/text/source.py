@@ -120,6 +120,8 @@ def _notes(row: Row, findings: Sequence[Finding]) -> Iterator[tuple[str, str]]:
 def _instruction(each: Instruction) -> str:
     text, cause = words.printable(each.text or ""), words.printable(each.cause or "")
     share, executed = words.percent(each.share), words.amount(each.executed)
+    if each.offset is None:
+        return f"  {share:>6} {executed:>6}  {text:44} {cause}"
     # PTX, which is in lower case, has lines where machine code has offsets.
     place = f"{each.offset:5}" if opcode_of(text)[:1].islower() else f"{each.offset:05x}"
     return f"  {share:>6} {executed:>6}  {place}  {text:44} {cause}"

@@ -61,8 +61,7 @@ def tree(subject: Subject, width: int, detail: Detail) -> Iterator[Text]:
     labels = [_label(row, has_id=has_ids) for row in rows]
     label_width = max(map(len, labels), default=0)
     has_lines = any(line.line for line in subject.lines)
-    slots = "issue slots" if subject.kind == "kernel" else "pipeline slots"
-    yield Text(slots if is_absolute else "stalls", "bold")
+    yield Text(subject.shares_of if is_absolute else "stalls", "bold")
     said: set[str | None] = set()
     for row, label in zip(rows, labels, strict=True):
         label.pad_right(label_width - len(label))

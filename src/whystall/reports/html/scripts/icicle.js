@@ -58,5 +58,5 @@ function isDrawn(cause) {
 
 /** @param {Subject} subject */
 export function slots(subject) {
-  return subject.kind === "kernel" ? "share of issue slots" : "share of pipeline slots";
+  return `share of ${subject.shares_of}`;
 }

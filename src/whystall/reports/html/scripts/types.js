@@ -19,7 +19,8 @@
  *   peak: number, bandwidth: number}} Roofline
  * @typedef {{name: string, short_name: string, kind: string, device: string | null, basis: string,
  *   launches: number | null, seconds: number | null, cycles: number | null, share: number | null,
- *   summary: string, causes: Cause[], bottleneck: string[], utilization: Record<string, number | null>,
+ *   summary: string, shares_of: string, causes: Cause[], bottleneck: string[],
+ *   utilization: Record<string, number | null>,
  *   occupancy: {achieved: number | null, possible: number | null, limited_by: string | null} | null,
  *   roofline: Roofline | null, tracks: Breakdown[], timeline: Breakdown[], phases: Breakdown[],
  *   instructions_per_cycle: number | null, watts: number | null, line_metric: string | null, lines: Line[],
