@@ -17,6 +17,7 @@ from whystall.readers.otf2.replay import Replay, Trace
 from whystall.readers.otf2.streams import Streams
 from whystall.readers.otf2.topdown import Plugin
 from whystall.readers.otf2.tracks import label_locations
+from whystall.readers.wording import listed
 
 _TIME, _VISITS = "time", "visits"
 _REMEDIES = {
@@ -43,7 +44,7 @@ def assemble(archive: Archive) -> Profile:
     metrics = {n: m for n, m in profile.metrics.items() if n not in counters or not counters[n].is_impossible}
     faults = streams.faults.values()
     if not metrics:
-        cause = caveats.listed(faults) or "it has no regions, and no counters that add up"
+        cause = listed(faults) or "it has no regions, and no counters that add up"
         raise TraceError(f"there is nothing to read in the trace: {cause}")
     timeline = trace.ledger.intervals.build()
     if timeline:

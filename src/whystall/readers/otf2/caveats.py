@@ -1,14 +1,14 @@
 """What the user should know about how a trace was read."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from whystall.profile import Caveat
 from whystall.profile.events import RECORDED_WEIGHT
 from whystall.readers.otf2.archive import Archive
 from whystall.readers.otf2.replay import Trace
 from whystall.readers.otf2.topdown import MEANINGS
+from whystall.readers.wording import listed
 
-_MOST_NAMED = 4
 _LEAST_DIVIDED_SHARE = 0.05
 
 
@@ -75,10 +75,3 @@ def of_metrics(trace: Trace) -> Iterator[Caveat]:
             f"Samples that span several regions are divided among them by time: {listed(estimated)}. "
             "Totals are exact, but short regions resemble their neighbours.",
         )
-
-
-def listed(items: Iterable[str]) -> str:
-    shown = list(dict.fromkeys(items))
-    if len(shown) > _MOST_NAMED:
-        shown[_MOST_NAMED - 1 :] = [f"and {len(shown) - _MOST_NAMED + 1:,} more"]
-    return ", ".join(shown)
