@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from whystall.errors import FormulaError
 from whystall.formulas import Formula, Scope, Template
+from whystall.limits import FORMULA_NESTING
 
 VALUES = {"a": 6.0, "b": 4.0, "gone": math.nan, "page-faults": 3.0, "sm__x.avg": 2.0}
 
@@ -80,8 +81,18 @@ def test_arrays_are_missing_element_by_element():
     np.testing.assert_array_equal(result, [0.5, np.nan, np.nan])
 
 
-def test_deep_nesting_does_not_recurse():
-    assert value("(" * 3000 + "a" + ")" * 3000) == 6
+def test_brackets_may_nest_up_to_the_limit():
+    deepest = "(" * FORMULA_NESTING + "a" + ")" * FORMULA_NESTING
+    assert value(deepest) == 6
+    with pytest.raises(FormulaError, match="nested deeper than the limit"):
+        value(f"abs({deepest})")
+
+
+def test_chains_are_not_nesting():
+    assert value(" + ".join(["(a)"] * 3000)) == 18_000
+    assert value("-" * 3000 + "a") == 6
+    assert value("0 if 0 else " * 3000 + "a") == 6
+    assert Formula("{" + "(" * 3000 + "}").names == {"(" * 3000}
 
 
 @given(st.lists(st.tuples(st.sampled_from("+-*"), st.integers(0, 9)), max_size=8))

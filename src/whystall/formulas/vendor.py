@@ -4,6 +4,7 @@
 """
 
 import re
+from collections import deque
 from collections.abc import Callable
 from functools import cache
 
@@ -11,7 +12,7 @@ from lark import Lark, Token, v_args
 
 from whystall.formulas.formula import Formula
 from whystall.formulas.operations import VENDOR_FUNCTIONS, VENDOR_OPERATORS
-from whystall.formulas.parser import Steps, ToSteps, parse_with
+from whystall.formulas.parser import Part, ToSteps, parse_with
 
 _GRAMMAR = r"""
 ?start: choice
@@ -36,7 +37,7 @@ PLUS: "+"
 MINUS: "-"
 MULTIPLY: /[*\/%]/
 NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
-NAME: /#?[A-Za-z_](@[^@]*@|\\.|[A-Za-z0-9_.:?])*/
+NAME: /#?[A-Za-z_](@[^@]*@|\\.|[A-Za-z0-9_.:?]+)*/
 %ignore /\s+/
 """
 
@@ -45,9 +46,9 @@ NAME: /#?[A-Za-z_](@[^@]*@|\\.|[A-Za-z0-9_.:?])*/
 class _ToSteps(ToSteps):
     operators, functions = VENDOR_OPERATORS, VENDOR_FUNCTIONS
 
-    def name(self, token: Token) -> Steps:
+    def name(self, token: Token) -> Part:
         r"""perf writes the event cpu/a-b,edge/ as cpu@a\-b\,edge@."""
-        return (re.sub(r"\\(.)", r"\1", token.replace("@", "/")),)
+        return deque([re.sub(r"\\(.)", r"\1", token.replace("@", "/"))])
 
 
 def vendor_formula(text: str, meaning: Callable[[str], str | float]) -> Formula:

@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from whystall.errors import ChoiceError, InputError
 from whystall.hardware import Table, decode
+from whystall.inputs import open_input
 
 DEFAULT_GPU = "a100"
 
@@ -20,6 +21,8 @@ _WARP = 32
 _THREADS_PER_BLOCK = 1024
 _REGISTERS_PER_THREAD = 256
 _REGISTER_UNIT = 256
+# Python's parser takes time and memory by the square of a dotted key's length.
+_MOST_BYTES, _LONGEST_LINE = 1 << 16, 1000
 
 # The bounds are far from any real GPU. They catch a wrong unit, and keep the simulator's arrays small.
 _Width = Annotated[float, Meta(ge=0.25, le=65536)]
@@ -165,10 +168,14 @@ def _named(name: str, problem: str) -> Gpu:
 
 
 def _read(file: Path) -> Gpu:
+    opened = open_input(file)
+    if opened.is_folder:
+        raise opened.error("it is a folder, not a GPU's file")
+    if len(opened.data) > _MOST_BYTES or max(map(len, opened.text().split("\n"))) > _LONGEST_LINE:
+        limit = f"{_MOST_BYTES >> 10} KiB, and {_LONGEST_LINE:,} characters in a line"
+        raise opened.error(f"it is past the limit for a GPU's file: {limit}")
     try:
-        fields = tomllib.loads(file.read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(str(file), f"cannot read it: {str(error.strerror).lower()}") from None
+        fields = tomllib.loads(opened.text())
     except (ValueError, RecursionError) as error:
         raise InputError(str(file), f"it is not TOML: {error}") from None
     fields.setdefault("name", file.stem)

@@ -1,5 +1,6 @@
 """A GPU as a program sees it: memory, modules and launches."""
 
+import math
 import random
 import sys
 from collections.abc import Sequence
@@ -115,7 +116,8 @@ class Device:
         if (loaded, kernel) not in self._kernels:
             program, module, gpu = Program(loaded, kernel), loaded.module, self.gpu
             directives = program.kernel.directives
-            most = int(np.prod(directives.get("reqntid") or directives.get("maxntid") or _MOST_THREADS))
+            stated = directives.get("reqntid") or directives.get("maxntid") or (_MOST_THREADS,)
+            most = min(math.prod(stated[:3]) or _MOST_THREADS, _MOST_THREADS)
             real = (
                 assembled(module.text, module.target, kernel, gpu.compute_capability)
                 if self._uses_ptxas

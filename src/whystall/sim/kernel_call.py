@@ -12,6 +12,7 @@ from whystall.sim.ptx.computation import DTYPES
 from whystall.sim.stream import Dimensions
 from whystall.symbols.names import demangle, short_name
 from whystall.symbols.ptx import Function, Module, Variable
+from whystall.symbols.ptx.operands import NAME
 
 _NUMBA_ARRAY = re.compile(r"5ArrayI\w+?Li[0-9]+E1[CFA]")
 
@@ -68,7 +69,7 @@ def _as_parameters(given: Sequence[object], kernel: Function) -> list[object]:
         arguments = [part for each in given for part in _numba_parts(each)]
     left_out = {each.name for each in parameters[len(arguments) :]}
     # Triton's scratch pointers come last, and few kernels read them.
-    if not any(name in each.text for name in left_out for each in kernel.body.instructions):
+    if left_out.isdisjoint(name for each in kernel.body.instructions for name in re.findall(NAME, each.text)):
         arguments += [None] * len(left_out)
     return arguments
 
@@ -100,7 +101,7 @@ def _packed(value: object, parameter: Variable, number: int) -> bytes:
             np.array(value, f"f{size}").tobytes() if parameter.type[0] in "fb" and size in (2, 4, 8) else None
         )
     elif value is None or isinstance(value, int):
-        fits = -(1 << 8 * size - 1) <= (value or 0) < 1 << 8 * size
+        fits = -((1 << 8 * size) // 2) <= (value or 0) < 1 << 8 * size
         data = ((value or 0) % (1 << 8 * size)).to_bytes(size, "little") if fits else None
     if not isinstance(data, bytes) or len(data) != size:
         raise WhystallError(

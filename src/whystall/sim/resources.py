@@ -10,8 +10,8 @@ from whystall.sim.tools import run_tool
 from whystall.symbols.toolkit import find_program
 
 OLDEST_TARGET = 75
-_TARGET = re.compile(r"^(\s*\.target\s+sm_)(\d+[af]?)", re.MULTILINE)
-_REGISTER_LIMIT = re.compile(r"^// ptxas (-maxrregcount=\d+)$", re.MULTILINE)
+_TARGET = re.compile(r"^([ \t]*+\.target\s+sm_)(\d+[af]?)", re.MULTILINE)
+_REGISTER_LIMIT = re.compile(r"^// ptxas (-maxrregcount=\d{1,4})$", re.MULTILINE)
 _FRAME = r"\s+(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from whystall.errors import InputError
 from whystall.hardware.gpu import DEFAULT_GPU, Gpu, load_gpu
+from whystall.inputs import STANDARD_INPUT, open_input, open_stream
 from whystall.profile import Caveat, Profile
 from whystall.sim import traces
 from whystall.sim.arguments import parse_argument
@@ -16,7 +17,7 @@ from whystall.sim.memory.heap import Heap
 from whystall.sim.replay import replay, traced_gpu
 from whystall.sim.simulation import Options, Simulation
 
-_PTX = re.compile(rb"^\s*\.version\s+[0-9.]+\s.*?^\s*\.target\s", re.MULTILINE | re.DOTALL)
+_PTX = re.compile(rb"(?>.*?^[ \t]*+\.version\s++[0-9.]++\s).*?^[ \t]*+\.target\s", re.MULTILINE | re.DOTALL)
 _HEAD_BYTES = 1 << 14
 
 
@@ -24,6 +25,10 @@ def simulate_files(
     files: Sequence[Path], call: Call, nvcc_flags: Sequence[str], gpu: Gpu | None, options: Options
 ) -> Profile:
     """For a program, the call has only its arguments."""
+    if len(files) == 1 and (str(files[0]) == STANDARD_INPUT or files[0].is_fifo()):
+        # It can be read only once, and a trace is read several times.
+        piped = open_input(files[0])
+        return simulate_ptx(piped.text(), piped.name, call, gpu, options)
     for file in files:
         if not file.exists():
             raise InputError(str(file), "no such file or directory")
@@ -32,7 +37,7 @@ def simulate_files(
     if _is_ptx(files[0]):
         if len(files) > 1:
             raise InputError(str(files[1]), "PTX is simulated one file at a time")
-        return simulate_ptx(files[0].read_text("utf-8-sig", "replace"), str(files[0]), call, gpu, options)
+        return simulate_ptx(open_input(files[0]).text(), str(files[0]), call, gpu, options)
     if call.grid or call.block or call.shared_bytes:
         raise InputError(str(files[0]), "it is not PTX, and makes its own launches")
     if traces.recognizes(files[0]):
@@ -67,9 +72,9 @@ def _simulation(gpu: Gpu | None, options: Options, assumed: Gpu | None = None) -
 
 def _is_ptx(file: Path) -> bool:
     try:
-        with file.open("rb") as opened:
+        with open_stream(file) as opened:
             head = opened.read(_HEAD_BYTES)
-    except OSError:
+    except InputError:
         return False
     # A program holds PTX too.
-    return bool(_PTX.search(head.removeprefix(b"\xef\xbb\xbf"))) and not head.startswith(b"\x7fELF")
+    return bool(_PTX.match(head.removeprefix(b"\xef\xbb\xbf"))) and not head.startswith(b"\x7fELF")

@@ -10,6 +10,8 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import NoteSection
 
+from whystall.inputs.stored import is_stored
+
 _GET_GENERATION = 0x80087601  # Linux's FS_IOC_GETVERSION
 
 
@@ -46,8 +48,7 @@ class Binary(NamedTuple):
 def open_binary(path: Path) -> Binary | None:
     """None unless it is an ELF file that can be read."""
     with suppress(OSError, ValueError, OverflowError, ELFError):
-        # Opening a pipe or a device could block.
-        if path.is_file():
+        if is_stored(path):
             with path.open("rb") as file:
                 elf = ELFFile(file)
                 loaded = elf.iter_segments("PT_LOAD")

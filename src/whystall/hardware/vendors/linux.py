@@ -13,7 +13,7 @@ from whystall.formulas import Formula
 from whystall.formulas.vendor import vendor_formula
 from whystall.hardware.cause_names import cause_of
 from whystall.hardware.cpu import Cpu
-from whystall.hardware.vendors.metrics import Metric, own_name
+from whystall.hardware.vendors.metrics import Metric, own_name, read_json
 
 _CONSTANTS = {"#smt_on": "smt_on", "#core_wide": "core_wide", "#slots": "width"}
 _REVISION_BITS = 0x00F0000F
@@ -57,7 +57,7 @@ def _inherited(entries: list[dict[str, Any]], path: Path) -> list[dict[str, Any]
     found = [file for folder in path.resolve().parents[:3] if (file := folder / _STANDARD_METRICS).is_file()]
     if not found:
         raise FormulaError(f"it builds on Linux's {_STANDARD_METRICS}. Put that file beside it")
-    listed = msgspec.json.decode(found[0].read_bytes(), type=list[dict[str, Any]])
+    listed = msgspec.convert(read_json(found[0]), list[dict[str, Any]])
     standard = {str(entry.get("MetricName")).lower(): entry for entry in listed}
     return [standard.get(str(entry.get("ArchStdEvent")).lower(), {}) | entry for entry in entries]
 
@@ -70,7 +70,7 @@ def _parent(entry: _Entry, names: Collection[str]) -> str | None:
 
 
 def _scale(unit: str) -> float:
-    found = re.match(r"([0-9]+\.?[0-9]*) *(%|percent)", unit)
+    found = re.match(r"([0-9]{1,9}+\.?[0-9]*+) *(%|percent)", unit)
     return float(found[1]) / 100 if found else 1
 
 

@@ -1,17 +1,23 @@
 """What the three kinds of file have in common, and how it joins our model."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from whystall.errors import FormulaError
 from whystall.formulas import Formula, Template
 from whystall.hardware.cause_model import CauseModel, Indicator, cause_model, deeper_node
 from whystall.hardware.cpu import Cpu
+from whystall.inputs import open_input
 
 _DEEPEST_DEFINITION = 40
+_MOST_SHOWN = 1000
+"""Nodes and indicators. Intel's trees have about 130."""
 
 
 class Metric(NamedTuple):
@@ -31,6 +37,16 @@ class Metric(NamedTuple):
     """What follows its value then."""
 
 
+def read_json(path: Path) -> object:
+    file = open_input(path)
+    if file.is_folder:
+        raise file.error("it is a folder, not a metric file")
+    try:
+        return msgspec.json.decode(file.text())
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise file.error(f"it is not a metric file in JSON: {error}") from None
+
+
 def own_name(name: str) -> str:
     """Keeps a file's metrics apart from events and from our causes."""
     return "vendor." + "".join(letter for letter in name if letter not in "{}")
@@ -42,11 +58,13 @@ def combine(metrics: Sequence[Metric], base: Cpu, title: str) -> tuple[Cpu, Caus
     nodes = _reachable(metrics, list(upper))
     if not any(name in upper for name in nodes):
         raise FormulaError("it has no top-down metrics")
+    shown = [*nodes.values(), *(metric for metric in metrics if metric.indicates)]
+    if len(shown) > _MOST_SHOWN:
+        raise FormulaError(f"its tree has more than the limit of {_MOST_SHOWN:,} metrics")
     share = {
         name: Formula(f"{{{m.name}}} * {m.scale}" + (f" * {{{m.parent}}}" if m.is_of_parent else ""))
         for name, m in nodes.items()
     }
-    shown = [*nodes.values(), *(metric for metric in metrics if metric.indicates)]
     figure = {metric.name: metric.formula for metric in shown}
     figure |= {f"{name}.flag": metric.threshold for name, metric in nodes.items() if metric.threshold}
     define = {metric.name: metric.formula for metric in metrics if metric.name not in figure}
@@ -64,14 +82,19 @@ def combine(metrics: Sequence[Metric], base: Cpu, title: str) -> tuple[Cpu, Caus
 def _reachable(metrics: Sequence[Metric], upper: list[str]) -> dict[str, Metric]:
     """Parents first."""
     found = {metric.node: metric for metric in metrics if metric.node and metric.node in upper}
-    parents = list(found)
-    for parent in parents:
-        for metric in metrics:
-            if metric.parent == parent and metric.node and metric.node not in found:
+    children = defaultdict(list)
+    for metric in metrics:
+        children[metric.parent].append(metric)
+    parents = [(node, 1) for node in found]
+    for parent, depth in parents:
+        if depth > _DEEPEST_DEFINITION:
+            raise FormulaError(f"its tree is more than {_DEEPEST_DEFINITION} deep")
+        for metric in children[parent]:
+            if metric.node and metric.node not in found:
                 if not metric.node.replace("_", "").isalnum():
                     raise FormulaError(f"'{metric.node}' is no name for a node")
                 found[metric.node] = metric
-                parents.append(metric.node)
+                parents.append((metric.node, depth + 1))
     return found
 
 

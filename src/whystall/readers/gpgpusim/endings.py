@@ -7,7 +7,7 @@ from whystall.profile import Caveat
 from whystall.symbols.names import demangle, short_name
 
 _FAILURE = re.compile(
-    r"(?<!\S)\S+ Syntax error:\s+.*|deadlock detected|Segmentation fault|Assertion `.*' failed"
+    r"(?<!\S)\S++ Syntax error:\s+.*|deadlock detected|Segmentation fault|Assertion `.{0,400}?' failed"
     r"|undefined instruction.*|GPGPU-Sim[\w ]*:? (?:\*\* )?ERROR.*"
 )
 _STARTED = ("cudaLaunch for", "pushing kernel", "Processing kernel", "kernel_name =")

@@ -5,16 +5,19 @@ from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
+from whystall.errors import InputError
+from whystall.inputs import open_stream
+
 _START_BYTES = 1 << 16
 
 
 class Kind(Enum):
     """With what finds it. Every pattern starts with a literal or at the start, which makes it quick."""
 
-    LINES = re.compile(r"\A\s*kernel line\s+:\s+count\s+latency")
-    POWER = re.compile(r"\A\s*kernel_name = .*\s+kernel_launch_uid = .*\s+Kernel Average Power Data")
-    LOG = re.compile(r"GPGPU-Sim Simulator Version (\d[\d.]*) +\[build [^\]\n]*\] \*\*\*")
-    PTX = re.compile(r"\A(?:\s|//.*\n)*\.version\s+\d")
+    LINES = re.compile(r"\A\s*+kernel line\s+:\s+count\s+latency")
+    POWER = re.compile(r"\A\s*+kernel_name = .*+\s++kernel_launch_uid = .*+\s++Kernel Average Power Data")
+    LOG = re.compile(r"GPGPU-Sim Simulator Version (\d[\d.]{0,20}) +\[build [^\]\n]{0,400}+\] \*\*\*")
+    PTX = re.compile(r"\A(?:\s++|//.*+)*+\.version\s+\d")
 
 
 def kind_of(head: str) -> Kind | None:
@@ -28,7 +31,7 @@ def files_in(folder: Path) -> dict[Path, Kind]:
     found = {}
     with suppress(OSError):
         for path in sorted(filter(Path.is_file, folder.iterdir())):
-            with suppress(OSError), path.open("rb") as file:
+            with suppress(InputError), open_stream(path) as file:
                 if kind := kind_of(file.read(_START_BYTES).decode("utf-8-sig", "replace")):
                     found[path] = kind
     return found

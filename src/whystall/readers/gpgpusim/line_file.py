@@ -9,7 +9,7 @@ _COLUMNS = (
     "count latency dram_traffic smem_bk_conflicts smem_warp gmem_access_generated gmem_warp "
     "exposed_latency warp_divergence"
 )
-_ROW = re.compile(r"(\S.*?)\s+([0-9]{1,15})\s+:((?:\s+[0-9]{1,20}){9})")
+_ROW = re.compile(r"(\S.*?)(?<!\s)\s++([0-9]{1,15})\s++:((?:\s++[0-9]{1,20}){9})")
 
 
 class Counts(NamedTuple):

@@ -11,26 +11,30 @@ from whystall.readers.gpgpusim.endings import ending_caveats, why_no_report
 from whystall.readers.gpgpusim.kinds import Kind
 from whystall.readers.inputs import Input
 
-_REPORT = re.compile(r"kernel_name =(.*)\s+kernel_launch_uid =")
+# No pattern may look far past a place where it could start again: a line full of those would take hours.
+_REPORT = re.compile(r"kernel_name =([^=\n]*+)\s++kernel_launch_uid =")
 _OPTION = re.compile(r"\n-(\w+) +(\S+) +#")
 _COUNTER = re.compile(
-    r"\n\s*(gpu_\w+|gpgpu_(?:n|stall)_\S+|L(?:1D|2)_total_cache_\w+|total dram \w+) *= *(-?\d{1,20}) *(?=\n)"
+    r"\n[ \t]*+(gpu_\w+|gpgpu_(?:n|stall)_\S+|L(?:1D|2)_total_cache_\w+|total dram \w+)"
+    r" *= *(-?\d{1,20}) *(?=\n)"
 )
-_OCCUPANCY = re.compile(r"\ngpu_occupancy = *(\d+\.\d+)%")
+_OCCUPANCY = re.compile(r"\ngpu_occupancy = *(\d{1,9}\.\d+)%")
 _DISTRIBUTION = re.compile(r"\n(Stall:.*W32:-?\d+)\s")
-_BIN = re.compile(r"(\w+):(-?\d{1,20})")
+_BIN = re.compile(r"\b(\w++):(-?\d{1,20})")
 _ISSUES = re.compile(r"\n((?:single|dual)_issue)_nums:(.*)(?=\n)")
 _REQUIRED = ("gpu_tot_sim_cycle", "gpu_tot_sim_insn", "gpgpu_n_tot_w_icount", "W0_Idle", "W0_Scoreboard")
 
 _DIMENSIONS = r"\((\d{1,10},\d{1,10},\d{1,10})\)"
-_PUSHED = re.compile(rf"pushing kernel '(\S+)' to .*gridDim= {_DIMENSIONS} blockDim = {_DIMENSIONS}")
+_PUSHED = re.compile(rf"pushing kernel '(\S+)' to .{{0,80}}gridDim= {_DIMENSIONS} blockDim = {_DIMENSIONS}")
 _TRACED = re.compile(
-    rf"-kernel name = (\S+)\s+-kernel id.*\s+-grid dim = {_DIMENSIONS}\s+-block dim = {_DIMENSIONS}"
-    r"\s+-shmem.*\s+-nregs = (\d{1,4})"
+    rf"-kernel name = (\S+)\s+-kernel id.{{0,40}}+\s+-grid dim = {_DIMENSIONS}\s+-block dim = {_DIMENSIONS}"
+    r"\s+-shmem.{0,40}+\s+-nregs = (\d{1,4})"
 )
 _REGISTERS = re.compile(r"Kernel '(\S+)' : regs=(\d{1,4})")
 _RESIDENT = re.compile(r"bind to kernel \d+ '(\S+)'\s+GPGPU-Sim uArch: CTA/core = (\d{1,4}), limited by:(.*)")
-_BRANCH = re.compile(r"reconvergence points for (\S+)\.\.\.\s+.*divergence @.*?\((\S+):(\d{1,9})\)")
+_BRANCH = re.compile(
+    r"reconvergence points for (\S+)\.\.\.\s++(?>.{0,200}?divergence @)[^(\n]{0,200}+\((\S+):(\d{1,9})\)"
+)
 
 
 @dataclass

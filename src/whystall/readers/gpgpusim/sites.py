@@ -1,6 +1,5 @@
 """Finds the instruction, and so the CUDA line, of each row of the per-line file."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whystall.errors import InputError
+from whystall.inputs.stored import is_stored
 from whystall.profile import Caveat
 from whystall.readers.gpgpusim.line_file import Row
 from whystall.readers.inputs import Input, open_input
@@ -64,7 +64,7 @@ def _from_ptx(
 def _candidates(name: str, given: Sequence[Input], folder: Path | None) -> Iterator[Input]:
     """The user's own `nvcc -ptx` gives the same lines under another name."""
     yield from sorted(given, key=lambda file: file_name(file.name) != name)
-    if folder and re.fullmatch(r"[^\0]{1,200}", name) and (folder / name).is_file():
+    if folder and is_stored(folder / name):
         yield open_input(folder / name)
 
 

@@ -19,6 +19,8 @@ from whystall.readers.perf_samples.tally import Tally
 from whystall.symbols.names import file_name
 
 _NOT_A_PROGRAM = ("", "swapper", "perf", "perf-exec")
+_MOST_SERIES = 2_000_000
+"""Events times threads. Each pair takes memory, with samples or without."""
 
 
 def assemble(files: Sequence[Input]) -> Profile:
@@ -33,6 +35,11 @@ def assemble(files: Sequence[Input]) -> Profile:
             "it holds no samples. Run for longer, or sample more often with `perf record -F`"
         )
     events = sampled_events(parts)
+    if len(events) * len(tracks) > _MOST_SERIES:
+        raise files[0].error(
+            f"its {len(events):,} events in {len(tracks):,} threads are past the limit of {_MOST_SERIES:,} "
+            "pairs. Record fewer events"
+        )
     for sampled in events.values():
         builder.metric(sampled.event.metric, sampled.unit)
     for part in parts:

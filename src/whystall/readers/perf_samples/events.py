@@ -49,7 +49,8 @@ def events_of(part: Part) -> list[str]:
     listed = [name for name in part.tally.notes.events if parse_event(name).name != "dummy"]
     seen = list(dict.fromkeys(name for name, _ in part.tally.samples))
     if seen != [""]:
-        return listed + [name for name in seen if name not in listed]
+        known = set(listed)
+        return listed + [name for name in seen if name not in known]
     if len(listed) > 1:
         raise part.file.error(
             "it has several events, but its samples do not say which they are of. "

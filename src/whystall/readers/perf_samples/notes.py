@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _FACT = re.compile(r"# (cpuid|cpudesc|cmdline) *: (?!\(null\))(.*\S)")
-_EVENT = re.compile(r"# event : name = (.+?), (?:, |type = |size = )")
-_HEX = "(?:0x)?[0-9a-f]+"
+_EVENT = re.compile(r"# event : name = (.{1,1024}?), (?:, |type = |size = )")
+_HEX = "(?:0x)?[0-9a-f]{1,16}"
 _MAP = re.compile(
     rf"PERF_RECORD_MMAP2? (?P<process>-?\d+)/-?\d+: "
     rf"\[(?P<start>{_HEX})\((?P<size>{_HEX})\) @ (?P<offset>{_HEX})"
-    r"(?: <(?P<build_id>[0-9a-f]*)>| \w+:\w+ (?P<inode>\d+) (?P<generation>\d+))?\]: \S+ (?P<module>.*)"
+    r"(?: <(?P<build_id>[0-9a-f]*)>| \w+:\w+ (?P<inode>\d{1,20}) (?P<generation>\d{1,20}))?"
+    r"\]: \S+ (?P<module>.*)"
 )
 _LOST_RECORD = re.compile(r"PERF_RECORD_LOST lost (\d{1,20})")
-_LOST_MESSAGE = re.compile(r"Processed \d+ (?:events|samples) and lost (\d+ chunks|[\d.]+%)")
+_LOST_MESSAGE = re.compile(r"Processed \d+ (?:events|samples) and lost (\d{1,20} chunks|[\d.]{1,20}%)")
 
 
 class Mapping(NamedTuple):

@@ -30,8 +30,13 @@ class Part(NamedTuple):
 
 
 def read_part(file: Input, tally: Tally) -> Part:
-    if container.recognizes(file):
-        return _read_data(file, tally)
+    try:
+        return _read_data(file, tally) if container.recognizes(file) else _read_text(file, tally)
+    except text.LimitError as error:
+        raise file.error(str(error)) from None
+
+
+def _read_text(file: Input, tally: Tally) -> Part:
     tally.read(text.blocks_of(file))
     call = cache(as_printed)
     costs = (

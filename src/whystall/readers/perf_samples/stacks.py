@@ -8,7 +8,7 @@ UNKNOWN = "[unknown]"
 _INLINED = " (inlined)"
 _CACHED_BODIES, _CACHED_LINES = 1 << 13, 1 << 16
 
-_FRAME = re.compile(r"\s*(?P<address>[0-9a-f]{1,16})(?P<rest> .*)?")
+_FRAME = re.compile(r"\s*+(?P<address>[0-9a-f]{1,16})(?P<rest> .*)?")
 _MODULE = re.compile(r"(?P<symbol>.*) \((?P<module>\.{0,2}/.*?|[^ ()]+?)(?:\+0x[0-9a-f]+)?\)")
 _SYMBOL = re.compile(r"(?P<name>.*?)(?:\+0x(?P<offset>[0-9a-f]+))?")
 _SOURCE_LINE = re.compile(
@@ -16,8 +16,9 @@ _SOURCE_LINE = re.compile(
 )
 # An address has 16 columns. Other fields may stand before it, and after its module.
 _ADDRESS_FIELD = re.compile(r"(?<! )(?=[ 0-9a-f]{17}) ++[0-9a-f]++(?= |$)")
-_UP_TO_MODULE = re.compile(r".* \([/\[].*?\)(?= |$)")
-_PART_OF_A_SAMPLE = re.compile(r"\d\.\d{6,9}:|\b[0-9a-f]+ .*\([/\[].*\)|^\t[ 0-9a-f]{16}( |$)")
+_UP_TO_MODULE = re.compile(r".*(?P<opening> \()[/\[].*?\)(?= |$)")
+_UP_TO_LAST_BRACKET = re.compile(r".*\)(?= |$)")
+_PART_OF_A_SAMPLE = re.compile(r"\d\.\d{6,9}:|^(?>.*?\b[0-9a-f]++ )(?>.*?\([/\[]).*\)|^\t[ 0-9a-f]{16}( |$)")
 
 
 class Site(NamedTuple):
@@ -90,9 +91,11 @@ class BodyParser:
 
     def _leaf(self, text: str) -> Site | None:
         starts = [found.start() for found in _ADDRESS_FIELD.finditer(text) if len(found[0]) > 16]
-        for start in reversed(starts or [0]):
-            if (found := _UP_TO_MODULE.match(text, start)) and _FRAME.fullmatch(found[0]):
-                return self._site(found[0])
+        # Without a bracket to end on, the pattern would try the whole line for each one that opens.
+        if (closed := _UP_TO_LAST_BRACKET.match(text)) and (found := _UP_TO_MODULE.match(closed[0])):
+            for start in reversed(starts or [0]):
+                if start <= found.start("opening") and _FRAME.fullmatch(text, start, found.end()):
+                    return self._site(text[start : found.end()])
         return self._site(text[starts[-1] :]) if starts else None
 
 
@@ -102,7 +105,8 @@ def _site(line: str) -> Site | None:
         return None
     address, rest = int(frame["address"], 16), frame["rest"] or ""
     inlined = rest.endswith(_INLINED)
-    found = _MODULE.fullmatch(rest := rest.removesuffix(_INLINED))
+    rest = rest.removesuffix(_INLINED)
+    found = _MODULE.fullmatch(rest) if rest.endswith(")") else None
     if not (found or inlined or line[:1].isspace()):
         # A message that starts with a number
         return None

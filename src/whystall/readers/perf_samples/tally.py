@@ -17,8 +17,8 @@ from whystall.readers.perf_samples.notes import Notes
 from whystall.readers.perf_samples.stacks import BodyParser, Stack, is_part_of_a_sample
 
 _WHO = re.compile(
-    r"(?P<command>.*?) *(?:(?<![^ ])(?:(?P<process>-?\d+)/)?(?P<thread>-?\d+))? *(?:\[-?\d+\])?"
-    r"(?:(?<=[\d\]]) +[KUHGgMESp]+)?(?: +\d{4}-\d\d-\d\d [\d:.]+)?"
+    r"(?P<command>.*?)(?<! )(?: *+(?<![^ ])(?:(?P<process>-?\d++)/)?(?P<thread>-?\d++))?(?: *+\[-?\d++\])?"
+    r"(?:(?<=[\d\]]) ++[KUHGgMESp]++)?(?: ++\d{4}-\d\d-\d\d [\d:.]+)?"
 )
 _FINEST_SECONDS = 0.001
 

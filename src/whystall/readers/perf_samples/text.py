@@ -14,11 +14,14 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from whystall import limits
 from whystall.readers.inputs import Input
 
 BLOCK_BYTES = 1 << 21
 # Every other format waits for this look. The header of a large machine is long, but quick to pass over.
 _HEAD_BYTES, _SEARCHED_CHARACTERS = 1 << 19, 1 << 16
+_LONGEST_SAMPLE = 1 << 25
+"""In characters, with whatever other text follows it."""
 
 _WHO = r"(?!\t)( *+(?:[^ \n]++ ++){0,16}?)"
 _TIME = r"(\d{1,12}+\.\d{6,9}+):"
@@ -37,11 +40,15 @@ _LAYOUTS = [
         rf"\n\n(?=[^\t\n].*\n\t|\n?\t)([^\t\n]{{0,80}}?)()(?:(?<![^ \n])({_WIDE_PERIOD}))?() *+(?=\n?\t)",
     )
 ]
-_FRAME_FOLLOWS = re.compile(rf"(?:(?:.*\n)?\t| {{1,2}}){_ADDRESS}|(?:.*\n)?\s*+[0-9a-f]+ .*\([/\[].*\)")
+_FRAME_FOLLOWS = re.compile(rf"(?:(?:.*\n)?\t| {{1,2}}){_ADDRESS}|(?:.*\n)?\s*+[0-9a-f]++ (?>.*?\([/\[]).*\)")
 _HAS_THREAD = re.compile(r"(^| )-?\d+(/-?\d+)? +(\[\d+\] +)?$")
 _COMMENT = re.compile(r"\n#(?: [^\n]*)?(?![^\n])")
 _HEADER = re.compile(r"^# (event : name = |captured on *:)", re.MULTILINE)
 _OTHER_RECORD = re.compile(r"\n(?!\t)(?:[^\n]{0,120} )?(PERF_RECORD_[^\n]*)")
+
+
+class LimitError(Exception):
+    """The caller adds the file's name."""
 
 
 class Batch(NamedTuple):
@@ -99,6 +106,8 @@ def split(texts: Iterable[str]) -> Iterator[Block]:
         before, *fields = layout.split(text) if layout else [text]
         if held:
             held[-1], before = held[-1] + before, ""
+            if len(held[-1]) > _LONGEST_SAMPLE:
+                raise LimitError(f"a sample is longer than the limit of {_LONGEST_SAMPLE:,} characters")
         # The last sample may go on in the next text.
         fields = held + fields
         fields, held = fields[:-5], fields[-5:]
@@ -114,10 +123,13 @@ def _whole_lines(texts: Iterable[str]) -> Iterator[str]:
     """Each starts with the line ends before it, and ends with a stack if there are any."""
     rest = "\n\n"
     for text in texts:
+        if len(rest) - rest.rfind("\n") - 1 + len(text.partition("\n")[0]) > limits.LINE_LENGTH:
+            raise LimitError(f"a line is longer than the limit of {limits.LINE_LENGTH:,} characters")
         text = rest + text
         end = len(text[: max(text.rfind("\n\n"), 0)].rstrip("\n"))
         end = end or len(text[: text.rfind("\n")].rstrip("\n"))
-        rest = text[end:]
+        # More blank lines say no more, and would pile up.
+        rest = re.sub(r"\A\n{4,}+", "\n\n\n", text[end:], count=1)
         yield text[:end]
     yield rest
 

@@ -21,6 +21,7 @@ from whystall.readers.perf_stat.tally import Series, Tally, tally
 from whystall.readers.shares import RecordedShares
 
 _REMEDIES = {"causes": "Record with `whystall record cpu -- COMMAND`, or with `perf stat -M TopdownL1`."}
+_MOST_CAUSES, _MOST_PAIRS = 500, 20_000_000
 
 
 def assemble(files: Sequence[Input]) -> Profile:
@@ -56,7 +57,9 @@ class _Assembly:
     def tallies_of(self, file: Input) -> list[Tally]:
         runs, caveats = find_runs(file)
         self._builder.caveats += caveats + [caveat for run in runs for caveat in drop_cut_intervals(run)]
-        return [tally(file, run) for run in runs]
+        tallies = [tally(file, run) for run in runs]
+        _check_size(file, tallies)
+        return tallies
 
     def add_run(self, files: Sequence[Input], parts: Sequence[Tally], labels: dict[str, str]) -> None:
         self._builder.caveats += add_printed_shares(parts, self._recorded)
@@ -112,6 +115,20 @@ class _Assembly:
             for track, values in by_track.items():
                 self._builder.add(metric, track, ROOT, math.fsum(values))
         return list(tracks.values())
+
+
+def _check_size(file: Input, tallies: Sequence[Tally]) -> None:
+    """A cause takes memory in every cell that has any, and an event on every track."""
+    if len({share.printed.label.cause for part in tallies for share in part.shares}) > _MOST_CAUSES:
+        raise file.error(f"it has percentages of more than the limit of {_MOST_CAUSES} causes")
+    events = len({series.event for part in tallies for series in part.series})
+    events = max(events, *(len(part.series) for part in tallies))
+    tracks = sum(len({(row.place, row.cgroup) for row in part.run.rows}) for part in tallies)
+    if events * tracks > _MOST_PAIRS:
+        raise file.error(
+            f"its {events:,} events on {tracks:,} CPUs, threads or runs are past the limit of "
+            f"{_MOST_PAIRS:,} pairs"
+        )
 
 
 def _by_event(parts: Sequence[Tally]) -> list[dict[int, Series]]:

@@ -12,7 +12,7 @@ _WRAPPED_TO_RUNNING = re.compile(r" ?[A-Za-z][A-Za-z_/ -]*\([^A-Za-z]*%\s*\)\s*"
 _HEADER_END = re.compile(r"(?:%|retiring|speculation|bound|frontend|backend|bad|tma_\w+)\s*$")
 _MORE_HEADER = re.compile(r"(?:[\s%_]|retiring|bad|speculation|frontend|backend|bound|tma_\w++)++")
 _MORE_NUMBERS = re.compile(r"(?:\s*+-?\d+[.,]\d\d?%?(?!\S))++\s*")
-_TABLE_ROW = re.compile(r"[^#]*\s-?\d+[.,]\d\d?%?\s*")
+_ROW_END = re.compile(r"\s-?\d++[.,]\d\d?%?$")
 _AFTER_OUTPUT = re.compile(r"(?<=\S) {2,}(?=\d{1,6}\.\d{9}[ ,;]+[^ s])")
 _LONGEST = 20_000
 """A longer line is not perf's."""
@@ -32,14 +32,15 @@ def lines_of(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _goes_on(held: str, line: str) -> bool:
-    is_open_object = held.lstrip(" \t[").startswith("{ ") and "}" not in held and len(held) < _LONGEST
-    if not line.strip():
+    if not line.strip() or len(held) + len(line) >= _LONGEST:
         return False
+    is_open_object = held.lstrip(" \t[").startswith("{ ") and "}" not in held
     if held.strip(" \t[") == "{" or is_open_object:
         return line.lstrip().startswith(('"', "}"))
-    if _HEADER_END.search(held[-80:]) and _MORE_HEADER.fullmatch(line) and not re.search(r"\d[.,]", held):
+    end = held.rstrip()[-80:]
+    if _MORE_HEADER.fullmatch(line) and _HEADER_END.search(end) and not re.search(r"\d[.,]", end):
         return True
-    if _MORE_NUMBERS.fullmatch(line) and _TABLE_ROW.fullmatch(held):
+    if _MORE_NUMBERS.fullmatch(line) and "#" not in held and _ROW_END.search(end):
         return True
     if "#" in held and not held.rstrip().endswith(")") and _WRAPPED_TO_RUNNING.fullmatch(line):
         return True

@@ -3,12 +3,14 @@
 import math
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from whystall.hardware.cause_names import cause_of
 from whystall.profile.events import parse_event
 
+LARGEST = 1e30
+"""No counter gets near it, however it is scaled. Sums and products of less stay finite."""
 UNITS = r"(?:[mun]?sec|[mun]s|Joules|mJ|[KMG]i?B|[Bb]ytes)"
 UNCOUNTED = r"<not.(?:counted|supported)>"
 PERCENTAGE = r"(?:-?\d+(?:[.,]\d+)?|-?nan|-?inf)"
@@ -100,10 +102,10 @@ def decimal(text: str) -> float:
         value = float(text.strip(" %").replace(",", "."))
     except ValueError:
         return math.nan
-    return value if math.isfinite(value) else math.nan
+    return value if abs(value) < LARGEST else math.nan
 
 
-@cache
+@lru_cache(maxsize=4096)
 def label_of(words: str) -> Label | None:
     """Takes `%  tma_retiring`, `Bad Speculation` or `percent of slots  retiring`. None if it is no cause."""
     found = _METRIC.fullmatch(words.strip())

@@ -53,6 +53,8 @@ class _Finder:
         self._has_header = self._has_guessed_pmus = False
         self._titles: list[tuple[int, Run]] = []
         self._unread: list[int] = []
+        self._identities: set[tuple[object, ...]] = set()
+        """Of the rows of a run of toplev."""
 
     def take(self, number: int, line: str) -> None:
         if signs.TITLE in line and (title := _TITLE.search(line)):
@@ -92,7 +94,7 @@ class _Finder:
         return doubts
 
     def _begin(self, run: Run) -> None:
-        self._run = run
+        self._run, self._identities = run, set()
         self.runs.append(run)
 
     def _end(self, elapsed: re.Match[str]) -> None:
@@ -135,6 +137,8 @@ class _Finder:
         if not self._run.rows:
             self._run.layout, self._run.has_header = layout, self._has_header
         self._run.rows.append(row)
+        if layout == "toplev":
+            self._identities.add(_identity(row))
         self._is_interrupted = self._has_header = False
         header = self._layouts.header
         self._has_guessed_pmus |= layout == "table" and bool(header and header.guesses_pmus)
@@ -153,7 +157,7 @@ class _Finder:
         if layout == "text":
             return run.name is None and self._is_interrupted
         if layout == "toplev" and self._is_interrupted:
-            return _identity(row) in map(_identity, run.rows)
+            return _identity(row) in self._identities
         # These layouts have no title, so a new run shows only by beginning as the last one did.
         is_again = _identity(row) == _identity(first) and bool(row.event or row.printed)
         return is_again and (self._is_interrupted or not row.event or "-clock" in row.event)
@@ -165,7 +169,7 @@ def _continues(row: Row) -> bool:
 
 
 def _identity(row: Row) -> tuple[object, ...]:
-    causes = [] if row.event else [share.label for share in row.printed]
+    causes = () if row.event else tuple(share.label for share in row.printed)
     return row.place, row.cgroup, row.event, row.heading, causes
 
 

@@ -25,7 +25,7 @@ from whystall.readers.perf_stat.rows import (
 from whystall.readers.perf_stat.text import locate
 
 _PLACE = rf"(?:(?P<cpu>{CPU})\t|(?P<cpus>{CPU_SET})\t(?:\d+\t)?|(?P<thread>{THREAD})\t)??"
-_PREFIX = rf"(?:(?P<time>\d+[.,]\d+)\t|(?P<summary>summary)\t)?{_PLACE}"
+_PREFIX = rf"(?:(?P<time>\d{{1,12}}[.,]\d++)\t|(?P<summary>summary)\t)?{_PLACE}"
 _NUMBER = r"\d[\d.,' \u2019]*(?:[eE]\+?\d+)?"
 _COUNT = rf"(?P<count>{UNCOUNTED}|{_NUMBER}(?:\t\d\d(?:\d{{4}})?)??)"
 # The split fraction of `100,00` is told from a metric's value by the words that follow a value.

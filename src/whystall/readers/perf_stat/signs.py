@@ -12,25 +12,27 @@ TITLE = "Performance counter stats for "
 _SAMPLE = 1 << 16
 _NCU = ("==PROF==", "Kernel Name", "Metric Name", "Warp Stall Sampling")
 _HEADERS = re.compile(
-    rf"{TITLE}(?:process id |thread id )?['\u2018].*:|#\s+time\s.{{0,60}}\scounts\s"
-    r"|\A\s*# started on \w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\n"
+    rf"{TITLE}(?:process id |thread id )?['\u2018](?:(?!{TITLE}).)*?:|#\s+time\s.{{0,60}}\scounts\s"
+    r"|\A\s*+# started on \w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\n"
 )
 _FAILURES = {
     r"perf_event_paranoid setting is|Consider (?:adjusting|tweaking) /proc/sys/kernel/perf_event_paranoid": (
         "perf was denied the counters. Run it as root, or run `sysctl kernel.perf_event_paranoid=1` "
         "(0 for `perf stat -a`)"
     ),
-    r"event syntax error: ('.*')": "perf does not know the event {}. `perf list` names those that it knows",
-    r"Cannot find metric or group `(.*)'": (
+    r"event syntax error: ('.{0,400}')": (
+        "perf does not know the event {}. `perf list` names those that it knows"
+    ),
+    r"Cannot find metric or group `(.{0,400})'": (
         "perf has no metric or group '{}' for this CPU. `perf list metricgroup` names those that it has"
     ),
-    r"The (\S+) event is not supported": "the event {} is not supported on that machine",
+    r"The (\S{1,400}) event is not supported": "the event {} is not supported on that machine",
     r"System does not support topdown|Topdown requested but the topdown metric groups aren't present": (
         "perf has no top-down events for that CPU. A virtual machine often hides them"
     ),
-    r"top down event configuration requires (.*)": "for --topdown perf needs {}",
-    r"Workload failed: (.*)": "perf could not start the program: {}",
-    r"WARNING: perf not found for kernel (\S+)": "perf is not installed for the kernel {}",
+    r"top down event configuration requires (.{0,400})": "for --topdown perf needs {}",
+    r"Workload failed: (.{0,400})": "perf could not start the program: {}",
+    r"WARNING: perf not found for kernel (\S{1,400})": "perf is not installed for the kernel {}",
 }
 
 

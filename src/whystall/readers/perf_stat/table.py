@@ -37,7 +37,7 @@ _VALUES = rf"(?P<values>(?:(?:{PERCENTAGE}%?)?(?:\t|$))++)"
 _CELL_PLACE = rf"(?:(?P<cpu>{CPU})\t|(?P<cpus>{CPU_SET})\t\d+\t|(?P<thread>(?=\D){THREAD})\t)?+"
 _CELL_ROW = {
     False: re.compile(rf"(?:(?P<time>{text.TIME})\t)?{_CELL_PLACE}{_CGROUP}{_VALUES}"),
-    True: re.compile(rf"(?:(?P<time>\d+[.,]\d+)\t){_CELL_PLACE}{_CGROUP}{_VALUES}"),
+    True: re.compile(rf"(?:(?P<time>\d{{1,12}}[.,]\d++)\t){_CELL_PLACE}{_CGROUP}{_VALUES}"),
 }
 _ONLY_ON = {
     "cpu_core": {"memory_bound"},

@@ -11,7 +11,7 @@ from whystall.profile.events import Event, parse_event
 from whystall.readers.inputs import Input
 from whystall.readers.numbers import NumberFormat
 from whystall.readers.perf_stat.periods import starts_of
-from whystall.readers.perf_stat.rows import Printed, Row, Run, decimal
+from whystall.readers.perf_stat.rows import LARGEST, Printed, Row, Run, decimal
 
 _GROUPED_BY_FOUR = re.compile(r"[1-9]\d{0,3}(,\d{4})+(\.\d+)?")
 _parse_event = cache(parse_event)
@@ -55,8 +55,7 @@ class Tally:
         if cell.end is None:
             return 1.0
         if math.isnan(self.starts[cell.end]):
-            later = [end - start for end, start in self.starts.items() if not math.isnan(start)]
-            return later[0] if later else 1.0
+            return next((end - start for end, start in self.starts.items() if not math.isnan(start)), 1.0)
         return cell.end - self.starts[cell.end]
 
 
@@ -88,7 +87,7 @@ def tally(file: Input, run: Run) -> Tally:
 
 class _Counts:
     def __init__(self, file: Input, run: Run) -> None:
-        by_kind = defaultdict(set)
+        self._file, by_kind = file, defaultdict(set)
         for row in run.rows:
             if _GROUPED_BY_FOUR.fullmatch(row.count) and run.layout == "text":
                 row.count = row.count.replace(",", "")
@@ -98,7 +97,10 @@ class _Counts:
         self._scaled = NumberFormat(file, by_kind[True] | by_kind[False] | hints)
 
     def parse(self, row: Row) -> float:
-        return (self._scaled if self._is_scaled(row) else self._whole).parse(row.count, row.line)
+        count = (self._scaled if self._is_scaled(row) else self._whole).parse(row.count, row.line)
+        if abs(count) >= LARGEST:
+            raise self._file.error(f"line {row.line}: no counter holds as much as {row.count[:40]}")
+        return count
 
     @staticmethod
     def _is_scaled(row: Row) -> bool:

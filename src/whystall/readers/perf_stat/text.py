@@ -19,7 +19,7 @@ from whystall.readers.perf_stat.rows import (
     printed,
 )
 
-TIME = r"\d+\.\d{9}"
+TIME = r"\d{1,12}\.\d{9}"
 PREFIX = (
     rf"\s*+(?:(?P<time>{TIME})\s+)?+"
     # An event with the term `percore` has no number of CPUs.
@@ -35,7 +35,7 @@ _HEADING = re.compile(rf"{PREFIX}(?P<group>[A-Z][A-Za-z]+\d?)?(?:\s*\((?P<pmu>\w
 _ERROR = re.compile(r"\(\s*\+-\s*([\d.,]+)%\s*\)")
 _RUNNING = re.compile(r"(?:[(\[]|\(scaled from)\s*([\d.,]+)%[)\]]")
 # People mark a line with `<==`.
-_METRIC = re.compile(rf"\s*({PERCENTAGE}%?)\s*([^<]*?)\s*(?:<.*)?")
+_METRIC = re.compile(rf"\s*+({PERCENTAGE}%?)([^<]*+)(?:<.*)?")
 
 
 def parse(line: str) -> Row | None:

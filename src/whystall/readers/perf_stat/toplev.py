@@ -10,7 +10,7 @@ from whystall.readers.perf_stat.separated import with_tabs
 
 _NUMBER = r"-?\d[\d.,]*"
 _FRONT = (
-    r"\s*(?:(?P<time>\d+\.\d+)\s+)?"
+    r"\s*(?:(?P<time>\d{1,12}\.\d++)\s+)?"
     r"(?P<place>(?:(?:core|atom|(?:S\d+-)?(?:D\d+-)?C\d+(?:-T\d+)?|CPU\d+|S\d+|\d+)[\s-]+){0,2})"
 )
 _NODE = r"(?P<node>(?:Frontend_Bound|Backend_Bound|Bad_Speculation|Retiring)[\w.]*)"

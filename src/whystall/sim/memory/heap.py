@@ -3,6 +3,7 @@
 import mmap
 import os
 from bisect import bisect_left, bisect_right
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +26,24 @@ class Heap:
         """If it is shared, what another process maps at `BASE`. It has no name, so nothing is left behind."""
         if is_shared:
             os.ftruncate(self.file, SIZE)
-        flags = mmap.MAP_SHARED if is_shared else mmap.MAP_PRIVATE | _MAP_NORESERVE
-        self._mapping = mmap.mmap(self.file, SIZE, flags)
-        self.bytes = np.frombuffer(self._mapping, np.uint8)
         self._starts: list[int] = []
         self._ends: list[int] = []
         self._next = BASE + _WIDEST_GAP
+
+    @cached_property
+    def bytes(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self._mapping, np.uint8)
+
+    @cached_property
+    def _mapping(self) -> mmap.mmap:
+        flags = mmap.MAP_SHARED if self.file >= 0 else mmap.MAP_PRIVATE | _MAP_NORESERVE
+        try:
+            return mmap.mmap(self.file, SIZE, flags)
+        except OSError:
+            raise DeviceError(
+                f"the simulated GPU needs {SIZE >> 30} GiB of addresses, though not of memory, and the "
+                "system refuses them. Lift `ulimit -v`"
+            ) from None
 
     def allocate(self, size: int) -> int | None:
         """None if there is no room. Addresses are used again only once all have been used."""

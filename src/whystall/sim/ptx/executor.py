@@ -22,6 +22,7 @@ from whystall.sim.ptx.program import Block, Code, Program
 from whystall.sim.stream import Lanes
 from whystall.symbols.names import demangle, file_name, short_name
 from whystall.symbols.ptx import Group, Instruction
+from whystall.symbols.ptx.operands import MOST_LOCAL_BYTES
 from whystall.symbols.user_code import is_user_code
 
 Place: TypeAlias = tuple[int, ...]
@@ -148,6 +149,8 @@ class Executor:
             if (len(arguments), len(results)) != (len(code.function.parameters), len(code.function.results)):
                 raise AccessError(_first(going), f"the call does not fit {demangle(code.function.name)}")
             path = (*self._place, address)
+            if call.top + code.frame_size > MOST_LOCAL_BYTES:
+                raise AccessError(_first(going), f"its stack is past the limit of {MOST_LOCAL_BYTES:,} bytes")
             if path not in self._calls:
                 self._calls[path] = code, Activation(self._batch, call.top, code.frame_size)
                 names = (variable.name for variable in (*code.function.parameters, *code.function.results))

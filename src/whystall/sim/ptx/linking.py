@@ -14,7 +14,7 @@ from whystall.symbols.ptx.operands import parse_operand
 
 _FIRST_FUNCTION = 0x10_0000
 _ELEMENT = re.compile(
-    r"(?:(0[xX][fF]{2}0*)\s*\()?\s*(?:generic\s*\()?\s*([^\s{},()][^{},()]*)\)?(\s*\+\s*[0-9]+)?\)?"
+    r"(?:(0[xX][fF]{2}0{0,14})\s*+\(\s*+)?(?:generic\s*+\(\s*+)?([^\s{},()][^{},()]*)\)?(\s*+\+\s*+[0-9]+)?\)?"
 )
 
 
@@ -24,14 +24,26 @@ class Loaded:
         self.functions = {name: _FIRST_FUNCTION + 16 * n for n, name in enumerate(module.functions)}
         """Their addresses."""
         self._placed: dict[str, range] = {}
+        self._unfilled: list[tuple[Variable, list[tuple[str, str, str]]]] = []
 
     def symbol(self, name: str) -> range | None:
         """The addresses of a global or constant variable. It is placed when it is first asked for."""
-        variable = self.module.variables.get(name)
-        return self.place(variable) if variable and variable.space in ("global", "const") else None
+        variable = self._variable(name)
+        return self.place(variable) if variable else None
 
     def place(self, variable: Variable) -> range | None:
         """None if it is defined in another module."""
+        placed = self._reserve(variable)
+        # A value may name another variable, and so on down a long list.
+        while self._unfilled:
+            self._fill(*self._unfilled.pop())
+        return placed
+
+    def _variable(self, name: str) -> Variable | None:
+        variable = self.module.variables.get(name)
+        return variable if variable and variable.space in ("global", "const") else None
+
+    def _reserve(self, variable: Variable) -> range | None:
         if variable.name not in self._placed and not variable.is_extern:
             elements = _ELEMENT.findall(variable.initial)
             size = variable.size or len(elements) * DTYPES.get(variable.type, np.dtype("u1")).itemsize
@@ -39,21 +51,27 @@ class Loaded:
             if start is None:
                 raise DeviceError(f"{self.module.name}: there is no room for the variable {variable.name}")
             self._placed[variable.name] = range(start, start + size)
-            try:
-                data = b"".join(self._element(variable.type, *parts) for parts in elements)
-            except (ValueError, KeyError) as error:
-                raise InputError(
-                    self.module.name, f"the value of {variable.name} is not understood: {error}"
-                ) from None
-            self._heap.view(start, len(data))[:] = np.frombuffer(data, np.uint8)
+            self._unfilled.append((variable, elements))
         return self._placed.get(variable.name)
+
+    def _fill(self, variable: Variable, elements: list[tuple[str, str, str]]) -> None:
+        placed, module = self._placed[variable.name], self.module.name
+        try:
+            data = b"".join(self._element(variable.type, *parts) for parts in elements)
+        except (ValueError, KeyError) as error:
+            raise InputError(module, f"the value of {variable.name} is not understood: {error}") from None
+        if len(data) > len(placed):
+            raise InputError(module, f"{variable.name} has more values than its {len(placed):,} bytes hold")
+        self._heap.view(placed.start, len(data))[:] = np.frombuffer(data, np.uint8)
 
     def _element(self, kind: str, byte: str, text: str, added: str) -> bytes:
         """A number or an address, or with `byte` one byte of an address, as in 0xFF00(generic(name))."""
-        value = int(text) if text.isdigit() and text[0] != "0" else parse_operand(text.strip() + added)
+        is_plain = text.isdigit() and text[0] != "0" and len(text) < 19
+        value = int(text) if is_plain else parse_operand(text.strip() + added)
         if isinstance(value, str | Address):
             name, offset = (value, 0) if isinstance(value, str) else (str(value.base), value.offset)
-            found = self.symbol(name)
+            variable = self._variable(name)
+            found = self._reserve(variable) if variable else None
             value = (self.functions[name] if found is None else found.start) + offset
         if not isinstance(value, int | Real):
             raise ValueError(text)

@@ -72,6 +72,7 @@ class Operands:
         return write
 
 
+@np.errstate(all="ignore")
 def literal(value: int | Real, kind: str) -> Values:
     dtype = DTYPES[kind]
     if isinstance(value, Real):

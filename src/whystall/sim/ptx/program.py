@@ -1,8 +1,8 @@
 """A kernel and the functions that it can call, decoded into steps."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from whystall.errors import InputError
@@ -15,6 +15,7 @@ from whystall.sim.ptx.linking import Loaded
 from whystall.sim.ptx.operands import Operands, Reader, Symbol
 from whystall.sim.stream import Lanes, Operation, Space
 from whystall.symbols.ptx import Address, Function, Instruction, Variable, flattened
+from whystall.symbols.ptx.operands import MOST_LOCAL_BYTES
 
 _DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
     **dict.fromkeys(("ld", "ldu"), transfers.load),
@@ -82,19 +83,22 @@ class Program:
     def _decode(self, function: Function) -> Code:
         body = function.body
         frame, size = _packed(v for v in body.variables.values() if v.space in ("local", "param"))
+        if size > MOST_LOCAL_BYTES:
+            excess = f"{function.name} has more local memory than the limit of {MOST_LOCAL_BYTES:,} bytes"
+            raise InputError(self.loaded.module.name, excess)
         code = Code(function, frame, -(-size // 32) * 32)
         try:
             blocks = flow.lay_out(body, callees_poll=self._callees_poll)
         except KeyError as error:
             raise InputError(self.loaded.module.name, f"{function.name} has no label {error}") from None
-        first, symbol = len(self.operations), partial(self._symbol, code)
+        first, symbol = len(self.operations), cache(partial(self._symbol, code))
         self.instructions += body.instructions
         self.operations += [
             Operation(each.text, each.stack, each.line, *flow.registers_of(each, body.registers))
             for each in body.instructions
         ]
         branches = (
-            (n, str(each.operands[0])) for n, each in enumerate(body.instructions) if each.opcode == "bra"
+            (n, str(each.operands[-1])) for n, each in enumerate(body.instructions) if each.opcode == "bra"
         )
         self.skips |= {
             first + n: body.labels[label] - n - 1 for n, label in branches if body.labels[label] > n
@@ -105,6 +109,7 @@ class Program:
                 block, [], last if last and _steers(last) else None, Operands(body.registers, symbol)
             )
             live = set(block.live_after)
+            words = _words(live, body.registers)
             for n in reversed(block.instructions):
                 instruction, (*_, reads, writes) = body.instructions[n], self.operations[first + n]
                 guard = decoded.operands.reader(instruction.guard, "pred") if instruction.guard else None
@@ -114,10 +119,10 @@ class Program:
                     # The executor reads its operands after its step.
                     decoded.dead, dead = dead, ()
                 decoded.steps.append(Decoded(first + n, guard, _step(instruction, operands, decoded), dead))
-                live = live.difference(() if guard else writes).union(reads)
-                self.most_live = max(
-                    self.most_live, sum(-(-body.registers.get(name, 0) // 32) for name in live)
-                )
+                live -= (ended := set() if guard else live.intersection(writes))
+                live |= (begun := set(reads) - live)
+                words += _words(begun, body.registers) - _words(ended, body.registers)
+                self.most_live = max(self.most_live, words)
             decoded.steps.reverse()
             code.blocks.append(decoded)
         return code
@@ -140,6 +145,10 @@ class Program:
         if (placed := loaded.place(variable)) is None:
             raise UnsupportedError(f"{name} is defined in another module")
         return Symbol(Space.CONSTANT if variable.space == "const" else Space.GLOBAL, lambda _: placed.start)
+
+
+def _words(registers: Iterable[str], bits: Mapping[str, int]) -> int:
+    return sum(-(-bits.get(name, 0) // 32) for name in registers)
 
 
 def _steers(instruction: Instruction) -> bool:
@@ -172,18 +181,20 @@ def _refuse(error: UnsupportedError, _call: Activation, _lanes: Lanes) -> None:
 def _reachable(loaded: Loaded, kernel: Function) -> tuple[list[Function], list[Variable]]:
     """A call through a pointer may reach any function that is no kernel."""
     module, functions, named = loaded.module, [kernel], dict[str, Variable]()
+    unreached = {name: each for name, each in module.functions.items() if each is not kernel}
+    callable_names = [name for name, each in module.functions.items() if not each.is_kernel]
     for function in functions:
-        names = list(_names(function))
+        names, registers = list(_names(function)), function.body.registers
         if any(
-            each.opcode == "call" and not set(map(str, each.operands)).isdisjoint(function.body.registers)
+            each.opcode == "call" and any(operand in registers for operand in each.operands)
             for each in function.body.instructions
         ):
-            names += [name for name, other in module.functions.items() if not other.is_kernel]
+            names, callable_names = names + callable_names, []
         for name in dict.fromkeys(names):
             if variable := function.body.variables.get(name) or module.variables.get(name):
                 named[name] = variable
-            elif name in module.functions and not any(module.functions[name] is known for known in functions):
-                functions.append(module.functions[name])
+            elif name in unreached:
+                functions.append(unreached.pop(name))
     return functions, list(named.values())
 
 

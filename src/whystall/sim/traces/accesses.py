@@ -43,8 +43,8 @@ class AccessList:
             raise ValueError("too few addresses")
         first, stride = int(fields[0], 16), 0
         if mode == STRIDED:
-            stride = int(fields[1])
-            lowest, highest = first, first + abs(stride)
+            stride = int(fields[1]) if lanes > 1 else 0
+            lowest, highest = sorted((first, first + stride * (lanes - 1)))
         else:
             if mode == STEPPED:
                 addresses = list(accumulate(map(int, fields[1:lanes]), initial=first))

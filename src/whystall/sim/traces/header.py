@@ -10,6 +10,8 @@ from whystall.symbols.names import demangle
 
 _OLDEST_VERSION = 3
 _MOST_THREADS = 1024
+_MOST_BLOCKS = 1 << 40
+_MOST = {"shmem": 1 << 24, "nregs": 1 << 10, "binary version": 1 << 12}
 _POST_PROCESS = "post-traces-processing FOLDER/kernelslist"
 
 
@@ -42,7 +44,7 @@ def read_header(name: str, lines: Iterable[bytes]) -> Header:
     except KeyError as error:
         raise InputError(name, f"the header is damaged: it has no `-{error.args[0]}`") from None
     except ValueError as error:
-        raise InputError(name, f"the header is damaged ({error})") from None
+        raise InputError(name, f"the header is damaged ({error!s:.200})") from None
 
 
 def _require_grouped_text(name: str, after_header: str, number: int) -> None:
@@ -72,23 +74,37 @@ def _header(name: str, fields: dict[str, str], length: int) -> Header:
         demangle(fields["kernel name"]),
         _dimensions(fields["grid dim"]),
         _dimensions(fields["block dim"]),
-        int(fields["shmem"]),
-        int(fields["nregs"]),
+        _number(fields, "shmem"),
+        _number(fields, "nregs"),
     )
     if launch.block_threads > _MOST_THREADS:
         raise ValueError(f"no block has {launch.block_threads} threads")
+    if launch.blocks > _MOST_BLOCKS:
+        raise ValueError(f"the grid is past the limit of {_MOST_BLOCKS:,} blocks")
     return Header(
         launch,
-        int(fields["binary version"]),
+        _number(fields, "binary version"),
         fields.get("enable lineinfo", "0") != "0",
-        int(fields.get("shmem base_addr", "0"), 16),
-        int(fields.get("local mem base_addr", "0"), 16),
+        _address(fields, "shmem base_addr"),
+        _address(fields, "local mem base_addr"),
         length,
     )
 
 
+def _number(fields: dict[str, str], key: str) -> int:
+    if not 0 <= (number := int(fields[key])) <= _MOST[key]:
+        raise ValueError(f"`-{key}` is not between 0 and the limit of {_MOST[key]:,}")
+    return number
+
+
+def _address(fields: dict[str, str], key: str) -> int:
+    """0 also for one that no access can have."""
+    address = int(fields.get(key, "0"), 16)
+    return address if 0 < address < 1 << 62 else 0
+
+
 def _dimensions(text: str) -> Dimensions:
-    found = re.fullmatch(r"\(([1-9]\d*), ?([1-9]\d*), ?([1-9]\d*)\)", text)
+    found = re.fullmatch(r"\(([1-9]\d{0,19}), ?([1-9]\d{0,19}), ?([1-9]\d{0,19})\)", text)
     if not found:
-        raise ValueError(f"{text!r} is not three dimensions")
+        raise ValueError(f"{text[:60]!r} is not three dimensions")
     return int(found[1]), int(found[2]), int(found[3])

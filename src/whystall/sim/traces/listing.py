@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from whystall.errors import InputError
+from whystall.inputs.stored import is_stored
 from whystall.profile import Caveat
 from whystall.sim.traces.files import head, streaming
 from whystall.sim.traces.trace import Trace
@@ -20,7 +21,7 @@ _OTHER_COMMAND = re.compile(r"(Memcpy|cuda|nccl|#).*")
 def recognizes(path: Path) -> bool:
     """Whether it is a trace, a list of traces, or a folder with such a list."""
     if path.is_dir():
-        return any((path / name).is_file() for name in _LISTS)
+        return _list_in(path) is not None
     try:
         start = head(path) if path.is_file() else b""
     except InputError:
@@ -45,7 +46,7 @@ def _is_trace(path: Path) -> bool:
 
 def _listed(path: Path, caveats: list[Caveat]) -> list[Path]:
     if path.is_dir():
-        path = next((path / name for name in _LISTS if (path / name).is_file()), path / _LISTS[0])
+        path = _list_in(path) or path / _LISTS[0]
     if not _LIST_START.match(head(path)):
         raise InputError(str(path), "this is neither an Accel-Sim trace nor a list of them")
     files = [(name, _find(path.parent / name)) for name in _names(path)]
@@ -53,11 +54,17 @@ def _listed(path: Path, caveats: list[Caveat]) -> list[Path]:
     if not files:
         raise InputError(str(path), "it names no trace: no kernel was launched while the tracer was on")
     if len(missing) == len(files):
-        raise InputError(str(path), f"none of the traces that it names is there, such as {missing[0]}")
+        raise InputError(str(path), f"none of the traces that it names is there, such as {missing[0][:200]}")
     if missing:
-        message = f"{path}: {len(missing)} of its {len(files)} traces are missing, such as {missing[0]}."
+        message = (
+            f"{path}: {len(missing)} of its {len(files)} traces are missing, such as {missing[0][:200]}."
+        )
         caveats.append(Caveat("missing-file", f"{message} Their launches are left out."))
     return [file for _, file in files if file]
+
+
+def _list_in(folder: Path) -> Path | None:
+    return next(filter(None, (_find(folder / name) for name in _LISTS)), None)
 
 
 def _names(path: Path) -> Iterator[str]:
@@ -72,5 +79,6 @@ def _names(path: Path) -> Iterator[str]:
 
 def _find(file: Path) -> Path | None:
     """Traces are often compressed or unpacked after their list is written."""
-    plain = str(file).removesuffix(".xz")
-    return next((each for each in (file, Path(plain), Path(f"{plain}.xz")) if each.is_file()), None)
+    plain = re.sub(r"\.(xz|gz|zst)$", "", str(file))
+    others = (Path(plain + suffix) for suffix in ("", ".xz", ".gz", ".zst"))
+    return next(filter(is_stored, (file, *others)), None)

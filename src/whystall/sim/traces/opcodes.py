@@ -6,6 +6,7 @@ from typing import NamedTuple
 from whystall.sim.stream import Access, Space
 
 _ZERO_REGISTER = "R255"
+_WIDEST_ACCESS = 32
 GENERIC = Space.NONE
 """The address decides."""
 _MEMORY = {
@@ -33,7 +34,7 @@ _WIDTH = re.compile(r"(?:[USF]|BF)?(8|16|32|64|128|256)(?:[xX]([248]))?")
 _DOUBLE = re.compile(r"D(ADD|MUL|FMA|MNMX)\b|CS2R(?!\.32)|U?IMAD\.WIDE|(MOV|IADD|SEL)\.64|FRND\.F64")
 # A conversion names its result's type first, but leaves out a 32-bit one of another kind.
 _WIDENING = re.compile(r"(F2F|I2F)(\.\w+)*?(?<!F32)(?<!F16)\.F64|F2I(\.\w+)*\.[US]64")
-_SHAPE = re.compile(r"([HIDBQO])MMA\.(?:SP\.)?(16|8)8\d+|[HIQB]GMMA\.(?:SP\.)?64x(\d+)x")
+_SHAPE = re.compile(r"([HIDBQO])MMA\.(?:SP\.)?(16|8)8\d+|[HIQB]GMMA\.(?:SP\.)?64x(\d{1,3})x")
 
 
 class Memory(NamedTuple):
@@ -55,6 +56,8 @@ def memory_of(opcode: str) -> Memory | None:
     else:
         width = next(filter(None, map(_WIDTH.fullmatch, modifiers)), None)
         size = int(width[1]) // 8 * int(width[2] or 1) if width else 4
+    if size > _WIDEST_ACCESS:
+        raise ValueError("an impossible width")
     return Memory(*_MEMORY[base], size, is_matrix, is_copy=base == "LDGSTS")
 
 

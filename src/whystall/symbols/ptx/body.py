@@ -8,9 +8,10 @@ from whystall.symbols.ptx.locations import Locations
 from whystall.symbols.ptx.operands import NAME, parse_declaration, parse_operands
 from whystall.symbols.ptx.syntax import Body, Instruction, Negated, Variable, type_bits
 
-_STATEMENT = re.compile(rf"\s*(?:(?P<label>{NAME})\s*:(?!:)|(?P<statement>\.loc\b[^\n]*|[{{}}]|[^;]*;))")
+_STATEMENT = re.compile(rf"\s*+(?:(?P<label>{NAME})\s*+:(?!:)|(?P<statement>\.loc\b[^\n]*|[{{}}]|[^;]*+;))")
 _INSTRUCTION = re.compile(rf"(?:@(!?)\s*({NAME})\s+)?([a-z][\w:.]*)\s*(.*)", re.DOTALL)
 _IGNORED = (".pragma", ".callprototype", ".calltargets")
+_DEEPEST_SCOPE = 200
 
 
 def parse_body(text: str, first_line: int, module: str, locations: Locations, given: list[Variable]) -> Body:
@@ -75,6 +76,8 @@ class _Parser:
             self.body.instructions.append(self._instruction(" ".join(statement[:-1].split()), line))
 
     def _enter(self) -> None:
+        if len(self._suffixes) > _DEEPEST_SCOPE:
+            raise ValueError(f"braces are nested deeper than the limit of {_DEEPEST_SCOPE}")
         self._scopes += 1
         self._suffixes.append(f"@{self._scopes}")
         self._declared = self._declared.new_child(

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from whystall.profile import Frame
 from whystall.symbols.names import demangle
 
-_FILE = re.compile(r'^\s*\.file\s+([0-9]{1,9})\s+"((?:[^"\\\n]|\\.)*)"(?:\s+"([^"\n]*)")?', re.MULTILINE)
-_STRING = re.compile(r"([$\w]+):((?:\s*\.b8\s+[0-9, ]+)+)")
+_FILE = re.compile(r'^[ \t]*+\.file\s+([0-9]{1,9})\s+"((?:[^"\\\n]|\\.)*+)"(?:\s+"([^"\n]*)")?', re.MULTILINE)
+_STRING = re.compile(r"(?<![$\w])([$\w]++):((?:\s*+\.b8\s++[0-9, ]++)++)")
 _PLACE = r"([0-9]{1,9})\s+([0-9]{1,9})\s+([0-9]{1,9})"
 _LOC = re.compile(
     rf"\.loc\s+{_PLACE}(?:\s*,\s*function_name\s+([.$\w]+)(?:\s*\+\s*([0-9]{{1,9}}))?\s*,\s*inlined_at\s+{_PLACE})?"
 )
+_DEEPEST_INLINING, _LONGEST_NAME = 256, 1 << 16
 
 
 def file_table(text: str) -> dict[str, str]:
@@ -23,7 +24,7 @@ def file_table(text: str) -> dict[str, str]:
 
 def string_table(text: str) -> dict[str, bytes]:
     """The names of inlined functions, by their labels."""
-    section = re.search(r"\.section\s+\.debug_str\s*\{([^}]*)\}", text)
+    section = re.search(r"\.section\s+\.debug_str\s*\{([^}]*)", text)
     return {
         label: bytes(int(byte) & 0xFF for byte in re.findall("[0-9]{1,3}", values.replace(".b8", "")))
         for label, values in _STRING.findall(section[1] if section else "")
@@ -43,10 +44,11 @@ class Locations:
             raise ValueError(f"cannot read '{directive[:80]}'")
         place, caller = found.group(1, 2, 3), found.group(6, 7, 8)
         if found[4]:
-            symbol = self._strings.get(found[4], b"")[int(found[5] or 0) :].partition(b"\0")[0]
+            start = int(found[5] or 0)
+            symbol = self._strings.get(found[4], b"")[start : start + _LONGEST_NAME].partition(b"\0")[0]
             outer = self._stacks.get(caller) or (self._frame(self._function, caller),)
             name = demangle(symbol.decode(errors="replace")) or "(inlined)"
-            self.stack = (*outer, self._frame(name, place)._replace(inlined=True))
+            self.stack = (*outer[:_DEEPEST_INLINING], self._frame(name, place)._replace(inlined=True))
         else:
             self.stack = (self._frame(self._function, place),)
         self._stacks[place] = self.stack

@@ -7,18 +7,20 @@ from functools import partial
 from whystall.errors import InputError
 from whystall.symbols.ptx.body import parse_body
 from whystall.symbols.ptx.locations import Locations, file_table, string_table
-from whystall.symbols.ptx.operands import NAME, parse_declaration
+from whystall.symbols.ptx.operands import MOST_LOCAL_BYTES, NAME, parse_declaration
 from whystall.symbols.ptx.syntax import Body, Function, Module, Variable
 
-_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+# The group is a string, or a comment that does not end. Both stay.
+_COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:[^"\\\n]|\\[^\n])*+"?|/\*.*)', re.DOTALL)
 _ITEM = re.compile(
-    r"\s*(?:\.(?:version|target|address_size|file|loc)\b[^\n]*|\.section\b[^{]*\{[^}]*\}"
-    r"|(?P<head>[^;{=]+)(?:=[^;]*;|;|(?P<brace>\{)))"
+    r"\s*+(?:\.(?:version|target|address_size|file|loc)\b[^\n]*|\.section\b[^{;]*+\{[^}]*+\}"
+    r"|(?P<head>[^;{=]*+)(?:=[^;]*+;|;|(?P<brace>\{)))"
 )
 _VARIABLE_PLACES = re.compile(r"\.section\s+\.debug_loc\s*\{\s*[^\s}]")
 _SIGNATURE = re.compile(
-    rf"\.(?P<kind>entry|func)\b(?:\s*\.attribute\s*\(.*?\)\s*\)?)?\s*(?:\((?P<results>[^)]*)\))?\s*(?P<name>{NAME})"
-    r"\s*(?:\((?P<parameters>[^)]*)\))?(?P<directives>.*)",
+    r"(?>.*?\.(?P<kind>entry|func)\b)(?:\s*+\.attribute\s*+\([^)]*+\)\s*+\)?)?"
+    rf"\s*+(?:\((?P<results>[^)]*+)\))?\s*+(?P<name>{NAME})"
+    r"\s*+(?:\((?P<parameters>[^)]*+)\))?(?P<directives>.*)",
     re.DOTALL,
 )
 
@@ -26,7 +28,7 @@ _SIGNATURE = re.compile(
 def parse_module(source: str, name: str) -> Module:
     """`name` is for messages."""
     text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), source)
-    target = re.search(r"^\s*\.target\s+sm_([0-9]{1,4})([^\n]*)", text, re.MULTILINE)
+    target = re.search(r"^[ \t]*+\.target\s+sm_([0-9]{1,4})([^\n]*)", text, re.MULTILINE)
     if not target:
         raise InputError(name, "it is not PTX: it has no .target line")
     files, strings = file_table(text), string_table(text)
@@ -37,7 +39,7 @@ def parse_module(source: str, name: str) -> Module:
 
     for line, head, body in _items(text, name):
         try:
-            if (signature := _SIGNATURE.search(head)) and body is not None:
+            if (signature := _SIGNATURE.match(head)) and body is not None:
                 results, parameters = (_variables(signature[part]) for part in ("results", "parameters"))
                 start = line + head.count("\n")
                 functions[signature["name"]] = Function(
@@ -86,12 +88,15 @@ def _items(text: str, name: str) -> Iterator[tuple[int, str, str | None]]:
 
 
 def _variables(text: str | None) -> list[Variable]:
-    return [
+    variables = [
         variable
         for part in (text or "").split(",")
         if part.strip()
         for variable, _ in parse_declaration(part)
     ]
+    if sum(variable.size for variable in variables) > MOST_LOCAL_BYTES:
+        raise ValueError(f"the parameters are larger than the limit of {MOST_LOCAL_BYTES:,} bytes")
+    return variables
 
 
 def _directives(text: str) -> dict[str, tuple[int, ...]]:

@@ -1,21 +1,27 @@
 """Operands and declarations. These raise ValueError, to which the caller adds the place."""
 
-import math
 import re
 import struct
 from collections.abc import Callable, Iterator
 
 from whystall.symbols.ptx.syntax import Address, Group, Negated, Operand, Real, Variable, type_bits
 
-NAME = r"[A-Za-z_$%][\w$]*"
-_OPERAND = re.compile(r"\{[^}]*\}(?:\s*\|\s*[^,]+)?|\((?!\s*[-+~0-9])[^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
-_INTEGER = re.compile(r"([-+~]?)\s*(0[xX][0-9a-fA-F]+|0[bB][01]+|[0-9]+)[uU]?")
-_WITH_OFFSET = re.compile(rf"({NAME})(?:\s*\+?\s*([-+]?\s*[0-9]\w*))?")
+NAME = r"[A-Za-z_$%][\w$]*+"
+MOST_LOCAL_BYTES = 1 << 19
+"""Of a thread, as in CUDA. The parameters of a call lie there too."""
+# No bracket holds one of its own kind, so operands cannot nest deeply.
+_VECTOR, _LIST, _ADDRESS = r"\{[^{}]*+\}", r"\((?!\s*+[-+~0-9])[^()]*+\)", r"\[[^\[\]]*+\]"
+_OPERAND = re.compile(rf"{_VECTOR}(?:\s*+\|[^,]+)?|{_LIST}|{_ADDRESS}|[^,\s][^,]*")
+_GROUP = re.compile(f"{_VECTOR}|{_LIST}")
+_INTEGER = re.compile(r"([-+~]?)\s*+(0[xX][0-9a-fA-F]+|0[bB][01]+|[0-9]{1,99})[uU]?")
+_WITH_OFFSET = re.compile(rf"({NAME})(?:\s*+\+?\s*+([-+]?\s*+[0-9]\w*))?")
 _DECLARATION = re.compile(
-    rf"(?P<directives>(?:\.[\w:]+(?:\s*\([^)]*\)|\s+[0-9]+)?\s*)+)(?P<names>{NAME}[^=]*?)\s*(?:=(?P<initial>.*))?",
+    rf"(?P<directives>(?:\.[\w:]++(?:\s*+\([^)]*+\)|\s++[0-9]++)?\s*+)++)(?P<names>{NAME}[^=]*+)(?:=(?P<initial>.*))?",
     re.DOTALL,
 )
 _SPACES = ("reg", "param", "global", "const", "shared", "local")
+_MOST_BYTES = {"param": MOST_LOCAL_BYTES, "local": MOST_LOCAL_BYTES, "shared": 1 << 24}
+_MOST_OTHER_BYTES, _MOST_ALIGNMENT, _MOST_REGISTERS = 1 << 40, 1 << 30, 1 << 22
 
 
 def parse_operands(text: str, rename: Callable[[str], str]) -> tuple[Operand, ...]:
@@ -25,9 +31,9 @@ def parse_operands(text: str, rename: Callable[[str], str]) -> tuple[Operand, ..
 def parse_operand(text: str, rename: Callable[[str], str] = str) -> Operand:
     if "|" in text:
         return Group(tuple(parse_operand(part.strip(), rename) for part in text.split("|")))
-    if text[:1] in "{(" and _OPERAND.fullmatch(text) and not re.match(r"\(\s*[-+~0-9]", text):
+    if _GROUP.fullmatch(text):
         return Group(parse_operands(text[1:-1], rename))
-    if text.startswith("["):
+    if text.startswith("[") and re.fullmatch(_ADDRESS, text):
         # A texture's has several parts. Only the instruction's name matters, to refuse it by.
         inner = parse_operand(text[1:-1].partition(",")[0].strip(), rename)
         return (
@@ -57,17 +63,25 @@ def parse_declaration(text: str) -> Iterator[tuple[Variable, int | None]]:
         raise ValueError(f"cannot read the declaration '{' '.join(text.split())[:80]}'")
     element = type_bits(kind) // 8 * next((int(name[1]) for name in names if re.fullmatch("v[248]", name)), 1)
     # After .ptr, the alignment is that of what it points to.
-    stated = [int(number) for name, number in directives if name == "align" and number and "ptr" not in names]
+    stated = [] if "ptr" in names else [number for name, number in directives if name == "align" and number]
+    alignment = max(*(_at_most(_MOST_ALIGNMENT, each, "an alignment") for each in stated), element, 1)
+    initial, is_extern = (found["initial"] or "").strip(), "extern" in names
     for declarator in found["names"].split(","):
         name, count = re.split(r"[\s<\[]", declarator.strip())[0], re.search(r"<\s*([0-9]+)\s*>", declarator)
-        size = element * math.prod(
-            int(length or 0) for length in re.findall(r"\[\s*([0-9]*)\s*\]", declarator)
-        )
-        alignment, initial = max(*stated, element, 1), (found["initial"] or "").strip()
+        size, most = element, _MOST_BYTES.get(space, _MOST_OTHER_BYTES)
+        for length in re.findall(r"\[\s*+([0-9]*+)\s*+\]", declarator):
+            if (size := size * _at_most(_MOST_OTHER_BYTES, length or "0", "an array's length")) > most:
+                raise ValueError(f"{name[:80]} is larger than the limit of {most:,} bytes for .{space}")
         yield (
-            Variable(name, space, kind, size, alignment, "extern" in names, initial),
-            count and int(count[1]),
+            Variable(name, space, kind, size, alignment, is_extern, initial),
+            count and _at_most(_MOST_REGISTERS, count[1], "a count of registers"),
         )
+
+
+def _at_most(most: int, digits: str, what: str) -> int:
+    if float(digits) > most:
+        raise ValueError(f"{what} is past the limit of {most:,}")
+    return int(float(digits))
 
 
 def _number(text: str) -> int | Real:

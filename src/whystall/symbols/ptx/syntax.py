@@ -48,7 +48,7 @@ def flattened(operands: Iterable[Operand]) -> Iterator[Operand]:
 
 def type_bits(name: str) -> int:
     """32 for s32 and for f16x2. 0 for what is no type, or is `pred`."""
-    found = re.fullmatch(r"(?:[usbf]|bf|tf)([0-9]{1,3})(?:x([24]))?", name)
+    found = re.fullmatch(r"(?:[usbf]|bf|tf)(1|2|4|8|16|32|64|128)(?:x([24]))?", name)
     return int(found[1]) * int(found[2] or 1) if found else 0
 
 

@@ -1,0 +1,38 @@
+"""PTX: parsed, loaded, and run for a few steps by one block."""
+
+import numpy as np
+
+import whystall
+from tests.sim.ptx import module
+from tests.sim.test_parser import VARIED
+from whystall.hardware.gpu import load_gpu
+from whystall.sim.device import Device
+from whystall.sim.kernel_call import Call, call_kernel
+from whystall.sim.memory.heap import Heap
+from whystall.sim.simulation import Options, Simulation
+
+GPU = load_gpu("t4")
+DECLARATIONS = module(
+    """.local .align 8 .b8 own[16]; .reg .v2 .f32 v; .reg .f32 %f<3>;
+    .loc 2 7 1, function_name names+2, inlined_at 1 1 0
+    mov.u64 %d1, own; cvta.local.u64 %d1, %d1; ld.const.f32 %f1, [real]; st.f32 [%d1+4], %f1;
+    ld.global.u64 %d2, [pointers+8]; fma.rn.f32 %f2, %f1, 0f3F800000, 1.5; cvt.rzi.s32.f32 %r1, %f2;
+    and.b32 %r1, %t, 1; ways: .branchtargets one, two; brx.idx %r1, ways;
+    one: red.shared.add.u32 [dynamic], 1; two: vote.sync.any.pred %p1, !%p2, -1; selp.b32 %r1, 1, 0, %p1;""",
+    """.file 2 "dir" "b\\303\\251.h"
+    .const .f32 real = 1.5; .extern .shared .align 16 .b8 dynamic[]; /* a comment */
+    .global .s32 grid[2][2] = {{1, -2}, {0x30, 4}}; .global .u64 pointers[] = {generic(grid)+4, k};
+    .global .u8 bytes[1] = {0xFF00(generic(grid))}; // another
+    .section .debug_str { names: .b8 102,0,95,90,49,103,118,0 }""",
+).replace("array) {", "array) .maxntid 64, 1, 1 {")
+
+
+def seeds():
+    return [VARIED.encode(), DECLARATIONS.encode()]
+
+
+def run(data):
+    simulation = Simulation(GPU, Options(most_steps=200))
+    call = Call(None, 1, 32, 16, [np.zeros(32, np.int32)])
+    call_kernel(Device(simulation, Heap(), uses_ptxas=False), data.decode(errors="replace"), "k.ptx", call)
+    str(whystall.analyze(simulation.profile(), limit=5))
