@@ -1,5 +1,9 @@
 """Picks results apart."""
 
+import base64
+import gzip
+import json
+import re
 from pathlib import PureWindowsPath
 
 import pytest
@@ -38,3 +42,8 @@ def assert_conserved(subject):
             assert sum(children) == pytest.approx(share, abs=1e-9), parent
     for rows in [subject.lines, *(cause.lines for cause in subject.causes)]:
         assert not rows or sum(row.share for row in rows) == pytest.approx(1)
+
+
+def page_data(html):
+    packed = re.search(r'id="data">([^<]*)<', html)[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))

@@ -66,7 +66,7 @@ def test_a_wrong_choice_lists_the_right_ones(command, many, options):
 
 def test_failures_and_wrong_usage_have_their_own_exit_codes(command, many, tmp_path):
     assert "nowhere.ncu-rep: no such file" in command(tmp_path / "nowhere.ncu-rep", exit_code=1)
-    assert "a folder with no meta.db" in command(tmp_path, exit_code=1)
+    assert "a folder with no database" in command(tmp_path, exit_code=1)
     assert "no such folder" in command(many, "--source-dir", tmp_path / "nowhere", exit_code=1)
     assert "--limit" in command(many, "--limit", -1, exit_code=2)
 

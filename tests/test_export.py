@@ -10,7 +10,7 @@ from tests.builders.counts import script, slots, stat
 from tests.builders.launches import Launch, samples, timing
 from tests.builders.saved import everything
 from tests.exported import flat_pprof, folded, needs_pprof, pprof, raw_pprof, sums, table
-from whystall.analysis.spreadsheet import as_text
+from whystall.escaping import spreadsheet_cell
 from whystall.exports import amounts, export
 from whystall.exports.integers import Scale, scale_for
 from whystall.profile import Frame, ProfileBuilder, Subject
@@ -140,7 +140,7 @@ def test_names_in_csv_cannot_become_formulas(tmp_path):
     assert len(rows) == 5
     assert all(name.isidentifier() and name[0].isalpha() for name in rows[0])
     assert not [cell for row in rows for cell in row.values() if cell.startswith(tuple("=+-@\t\r"))]
-    assert (as_text(-3), as_text("-3")) == (-3, "'-3")
+    assert (spreadsheet_cell(-3), spreadsheet_cell("-3")) == (-3, "'-3")
 
 
 @pytest.mark.parametrize("name", ["csv", "folded"])

@@ -1,8 +1,5 @@
 """What goes into the HTML page. tests/browser/ drives it."""
 
-import base64
-import gzip
-import json
 import re
 from importlib.resources import files
 from itertools import combinations
@@ -15,6 +12,7 @@ import whystall
 from tests.builders.calls import calls
 from tests.builders.counts import intervals, script, slots
 from tests.builders.launches import ceilings, stalled_kernel
+from tests.results import page_data
 from tests.sim.ptx import module
 from whystall.analysis import scan
 from whystall.analysis.diff.results import CauseChange
@@ -49,11 +47,7 @@ def roofline_launch():
 
 @pytest.fixture
 def data(command):
-    def unpack(*arguments):
-        packed = re.search(r'id="data">([^<]*)<', command(*arguments, "-f", "html"))[1]
-        return json.loads(gzip.decompress(base64.b64decode(packed)))
-
-    return unpack
+    return lambda *arguments: page_data(command(*arguments, "-f", "html"))
 
 
 @pytest.fixture

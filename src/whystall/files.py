@@ -1,6 +1,7 @@
 """Writes a file whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,11 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
         with (file if is_special else partial).open("wb") as opened:
             yield opened
         if not is_special:
+            if target.exists():
+                shutil.copymode(target, partial)
             partial.replace(target)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise InputError(str(file), f"cannot write it: {str(error.strerror).lower()}") from None
     finally:

@@ -8,7 +8,7 @@ COMPRESSIONS = 3
 """One inside the other."""
 LINE_LENGTH = 1 << 22
 """In characters, of a text input."""
-TREE_DEPTH = 100_000
+TREE_DEPTH = 25_000
 """In contexts."""
 FORMULA_NESTING = 100
 

@@ -15,11 +15,9 @@ class Rollup:
     """
 
     def __init__(self, contexts: Contexts) -> None:
-        size = len(contexts)
-        depth = np.cumsum(1 - np.bincount(contexts.end, minlength=size + 1)[:size]) - 1
-        order = np.argsort(depth, kind="stable")
+        order = np.argsort(contexts.depth, kind="stable")
         self._levels: list[tuple[Ints, Ints, Ints]] = []
-        for start, end in pairwise(np.cumsum(np.bincount(depth)).tolist()):
+        for start, end in pairwise(np.cumsum(np.bincount(contexts.depth)).tolist()):
             children = order[start:end]
             parents, firsts = np.unique(contexts.parent[children], return_index=True)
             self._levels.append((children, parents, firsts))

@@ -1,6 +1,9 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -15,6 +18,7 @@ from whystall.cli.sim import demo, sim
 from whystall.cli.source import source
 from whystall.cli.views import top, tree
 from whystall.errors import GateError, WhystallError
+from whystall.escaping import printable_lines
 
 
 class _Tripped(click.ClickException):
@@ -32,12 +36,33 @@ class _Whystall(click.Group):
         # No matrix is ever multiplied, and starting OpenBLAS's threads costs more than a small report.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         try:
-            return super().invoke(ctx)
+            with _flushing_output():
+                return super().invoke(ctx)
+        except GateError as error:
+            raise _Tripped(printable_lines(str(error))) from None
         except WhystallError as error:
-            from whystall.reports.text.words import printable_lines
+            raise click.ClickException(printable_lines(str(error))) from None
+        except MemoryError:
+            raise click.ClickException("out of memory") from None
+        except BrokenPipeError:
+            raise  # click ends quietly.
+        except OSError as error:
+            # Such as a full disk under standard output, or under a temporary file.
+            raise click.ClickException(printable_lines(str(error))) from None
 
-            failure = _Tripped if isinstance(error, GateError) else click.ClickException
-            raise failure(printable_lines(str(error))) from None
+
+@contextmanager
+def _flushing_output() -> Iterator[None]:
+    """Left to Python, a failure would be printed after our message, with another exit code."""
+    try:
+        yield
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            with suppress(OSError):
+                sys.stdout.close()
+            raise
 
 
 @click.group(

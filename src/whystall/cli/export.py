@@ -9,6 +9,7 @@ import click
 from whystall import exports
 from whystall.cli import options
 from whystall.errors import InputError, WhystallError
+from whystall.escaping import printable_lines
 from whystall.exports.formats import ENDINGS, STANDARD_OUTPUT, format_of, parts_of_trace
 
 _BINARY = ("whystall", "pprof")
@@ -60,7 +61,6 @@ def export(
     from whystall import api
     from whystall.analysis.cpu.choice import CpuChoice
     from whystall.hardware.cpu import cpu_named
-    from whystall.reports.text.words import printable_lines
 
     name, choice = format_of(output, wanted), CpuChoice(cpu, metrics_file)
     exports.check_options(name, metric, subject, has_cpu=any(choice))

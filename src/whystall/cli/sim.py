@@ -17,6 +17,7 @@ from whystall.cli import options
 from whystall.cli.reporting import Reporting
 from whystall.cli.workers import progress_bar
 from whystall.errors import WhystallError
+from whystall.escaping import printable_lines
 
 SECONDS_BETWEEN_LINES = 15.0
 _TERMINATED = 128 + signal.SIGTERM
@@ -73,8 +74,6 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
         if bar:
             bar(what, done, blocks)
         elif now - written >= SECONDS_BETWEEN_LINES:
-            from whystall.reports.text.words import printable_lines
-
             written = now
             click.echo(printable_lines(f"whystall: {what}: {done:,} of {blocks:,} blocks done"), err=True)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from whystall.errors import WhystallError
+from whystall.escaping import printable_lines
 
 if TYPE_CHECKING:
     from whystall.analysis.scan import Team, Workers
@@ -38,8 +39,6 @@ def _mpi_team() -> Iterator["Team"]:
         yield MPI.COMM_WORLD
     except BaseException as error:
         # The other ranks would wait for this one for ever.
-        from whystall.reports.text.words import printable_lines
-
         known = isinstance(error, WhystallError)
         message = printable_lines(str(error)) if known else traceback.format_exc()
         click.echo(f"Error on rank {MPI.COMM_WORLD.rank}: {message}", err=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from whystall.analysis.lines import LineIndex
 from whystall.analysis.results import Notice
-from whystall.analysis.spreadsheet import as_text
+from whystall.escaping import spreadsheet_cell
 from whystall.exports.amounts import Amounts, Series
 from whystall.profile import Contexts
 
@@ -75,10 +75,10 @@ def _summed(series: Series, places: _Places, subjects: int) -> Iterator[tuple[in
 
 
 def _safe(cells: Iterable[object]) -> list[object]:
-    return list(map(as_text, cells))
+    return list(map(spreadsheet_cell, cells))
 
 
 def _write_rows(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
-    file.write(text.getvalue().replace("\0", "\ufffd").encode(errors="replace"))
+    file.write(text.getvalue().encode(errors="replace"))

@@ -9,6 +9,7 @@ import numpy as np
 
 from whystall.analysis.results import Notice
 from whystall.analysis.views.flat import NO_CONTEXT
+from whystall.escaping import printable
 from whystall.exports.amounts import Amounts, Cause
 from whystall.exports.integers import scales_of
 from whystall.exports.stacks import Stacks
@@ -58,5 +59,5 @@ def _by_frame(amounts: Amounts, metric: str, stacks: Stacks) -> dict[tuple[int, 
 
 
 def _cleaned(name: str) -> str:
-    plain = _BREAKS_A_LINE.sub(" ", name).replace(";", ":").strip()
+    plain = printable(_BREAKS_A_LINE.sub(" ", name)).replace(";", ":").strip()
     return _BEFORE_A_LAST_NUMBER.sub("_", plain) or NO_CONTEXT

@@ -49,9 +49,9 @@ class Input:
         return text
 
     def check_head(self) -> None:
-        """Raises if a line that is too long hid the rest from `head`."""
+        """Raises if the file is text, and a line that is too long hid the rest from `head`."""
         text, is_cut = self._head
-        if is_cut:
+        if is_cut and b"\0" not in self.data[:_BLOCK_BYTES]:
             raise self._long_line_error(text)
 
     def error(self, cause: str) -> InputError:

@@ -64,6 +64,11 @@ class Contexts:
     def is_frame(self) -> Mask:
         return np.isin(self.kind, (Kind.ENTRY, Kind.CALL, Kind.INLINED))
 
+    @cached_property
+    def depth(self) -> Ints:
+        """The root's is 0."""
+        return np.arange(len(self)) - np.cumsum(np.bincount(self.end))[:-1]
+
     def call_site(self, context: int) -> tuple[str | None, int | None]:
         """The file and line of a frame's parent, if that is a place in its caller."""
         file, line = self.strings[self.file[context]], int(self.line[context])

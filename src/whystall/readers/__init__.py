@@ -1,15 +1,17 @@
 """The registry of formats. Each turns files into a Profile."""
 
+import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from whystall import limits
 from whystall.errors import WhystallError
+from whystall.inputs import Input, open_input
 from whystall.profile import Profile
-from whystall.readers import gpgpusim, hpctoolkit, ncu, otf2, perf_samples, perf_stat, saved
+from whystall.readers.databases import database_around
 from whystall.readers.foreign import refusal
-from whystall.readers.inputs import Input, open_input
 
 
 class Reader(Protocol):
@@ -27,29 +29,63 @@ class Reader(Protocol):
         """The files are parts of one run."""
 
 
-READERS: tuple[Reader, ...] = (saved, hpctoolkit, otf2, gpgpusim, perf_samples, perf_stat, ncu)
+# Modules of this package, asked in order: those with a signature first, and the vaguest last.
+READERS = (
+    "saved",
+    "hpctoolkit",
+    "otf2",
+    "cube",
+    "pprof",
+    "caliper",
+    "rocprof",
+    "gpgpusim",
+    "perf_samples",
+    "perf_stat",
+    "ncu",
+    "folded",
+)
 
 
 def read(paths: Sequence[str | os.PathLike[str]]) -> Profile:
     if not paths:
         raise WhystallError("there is no file to read")
-    files = [open_input(path) for path in paths]
-    reader = _reader_of(files[0])
-    for file in files[1:]:
-        if _reader_of(file) is not reader:
+    readers, files = zip(*(_recognized(open_input(path)) for path in paths), strict=True)
+    for reader, file in zip(readers, files, strict=True):
+        if reader is not readers[0]:
             raise file.error(f"it is of another format than {files[0].name}, so not part of the same run")
-    return reader.read(files)
+    profile = readers[0].read(files)
+    if profile.contexts.depth.max() > limits.TREE_DEPTH:
+        raise files[0].error(f"its tree of calls is deeper than the limit of {limits.TREE_DEPTH:,} levels")
+    return profile
 
 
 def is_part_of(file: Path, given: Path) -> bool:
     """Whether reading `given` may read `file`. Both exist."""
     folder = given if given.is_dir() else given.parent
-    is_companion = any(file.suffix in reader.COMPANIONS for reader in READERS)
-    return given.samefile(file) or (is_companion and folder.samefile(file.parent))
+    if given.samefile(file) or not folder.samefile(file.parent):
+        return given.samefile(file)
+    return any(file.suffix in each.COMPANIONS and each.recognizes(open_input(folder)) for each in _readers())
 
 
-def _reader_of(file: Input) -> Reader:
-    for reader in READERS:
-        if reader.recognizes(file):
-            return reader
-    raise file.error(refusal(file, [reader.FORMATS for reader in READERS]))
+def _readers() -> Iterator[Reader]:
+    return (importlib.import_module(f"{__name__}.{name}") for name in READERS)
+
+
+def _recognized(file: Input) -> tuple[Reader, Input]:
+    """The reader, and what to give it."""
+    if reader := _reader_of(file):
+        return reader, file
+    file.check_head()
+    if cause := refusal(file):
+        raise file.error(cause)
+    around = database_around(file.path) if file.path else None
+    if around and (reader := _reader_of(database := open_input(around))):
+        return reader, database
+    problem = (
+        "it is a folder with no database, trace or run" if file.is_folder else "the format is not recognised"
+    )
+    raise file.error("\n  ".join([f"{problem}. whystall reads:", *(each.FORMATS for each in _readers())]))
+
+
+def _reader_of(file: Input) -> Reader | None:
+    return next((reader for reader in _readers() if reader.recognizes(file)), None)

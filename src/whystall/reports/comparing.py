@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from whystall.analysis.diff.pruning import size
 from whystall.analysis.diff.results import CauseChange, Comparison, Diff, RowChange
 from whystall.analysis.results import Finding
+from whystall.escaping import printable
 from whystall.reports.text import words
 from whystall.reports.text.findings import gain
 
@@ -127,8 +128,8 @@ def changed_path(each: Comparison) -> list[RowChange]:
 
 def name(row: CauseChange | RowChange) -> str:
     if isinstance(row, CauseChange):
-        return words.printable(row.title)
-    return words.printable(row.name) + f" (was {row.line_before})" * (row.line_before not in (None, row.line))
+        return printable(row.title)
+    return printable(row.name) + f" (was {row.line_before})" * (row.line_before not in (None, row.line))
 
 
 def depth(row: CauseChange | RowChange, rows: Sequence[CauseChange | RowChange]) -> int:

@@ -5,8 +5,8 @@ import io
 
 from msgspec.structs import asdict
 
-from whystall.analysis.spreadsheet import as_text
 from whystall.analysis.views.results import View
+from whystall.escaping import spreadsheet_cell
 
 
 def render(view: View) -> bytes:
@@ -16,9 +16,9 @@ def render(view: View) -> bytes:
     first, text = next(iter(view.rows), None), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     more = [*(asdict(first.stats) if first.stats else ()), *(first.derived or ())] if first else []
-    writer.writerow(map(as_text, columns + more))
+    writer.writerow(map(spreadsheet_cell, columns + more))
     for row in view.rows:
         cells = [getattr(row, column) for column in columns]
         cells += [*(asdict(row.stats).values() if row.stats else ()), *(row.derived or {}).values()]
-        writer.writerow(map(as_text, cells))
+        writer.writerow(map(spreadsheet_cell, cells))
     return text.getvalue().encode(errors="replace")

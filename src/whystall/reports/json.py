@@ -2,6 +2,8 @@
 
 import msgspec
 
+from whystall.escaping import printable_json
 
-def render(result: msgspec.Struct) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(result), indent=2) + b"\n"
+
+def render(result: object) -> bytes:
+    return printable_json(msgspec.json.format(msgspec.json.encode(result), indent=2)) + b"\n"

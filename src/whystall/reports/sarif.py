@@ -13,6 +13,7 @@ import msgspec
 from whystall.analysis.diff.results import Diff
 from whystall.analysis.results import Finding, Notice, Report
 from whystall.hardware.explanation import topic
+from whystall.reports import json
 from whystall.reports.text.findings import gain
 
 _LEAST_GAIN_OF_A_WARNING = 0.05
@@ -58,12 +59,7 @@ def _log(findings: Sequence[tuple[str, Finding]], warnings: Iterable[Notice]) ->
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notes}],
         "results": [_result(subject, finding, rules.index(finding.rule)) for subject, finding in findings],
     }
-    return (
-        msgspec.json.format(
-            msgspec.json.encode({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}), indent=2
-        )
-        + b"\n"
-    )
+    return json.render({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
 def _rule(name: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,7 +14,14 @@ from whystall.analysis.scan import Scanner
 from whystall.analysis.views.view import Request, build_view
 from whystall.symbols.names import file_name, short_name
 
-Path = tuple[str, ...]
+
+@dataclass
+class _Call:
+    name: str
+    depth: int
+    shares: list[float] = field(default_factory=lambda: [0, 0])
+    """Before and after."""
+    callees: dict[str, "_Call"] = field(default_factory=dict)
 
 
 class LinePair(NamedTuple):
@@ -102,13 +110,18 @@ def function_changes(before: Side, after: Side) -> Iterator[RowChange]:
 
 def call_changes(before: Side, after: Side) -> list[RowChange]:
     """Each with what it calls, and before those. Calls match if the names on their paths do."""
-    old, new = (_calls(side) for side in (before, after))
-    return [
-        _change(
-            path[-1], None, None, (old.get(path, 0), new.get(path, 0)), before, after, depth=len(path) - 1
-        )
-        for path in sorted(old.keys() | new.keys() if old and new else ())
-    ]
+    if not all(side.result.kind == "program" and side.result.hot_path for side in (before, after)):
+        return []
+    root = _Call("", -1)
+    for position, side in enumerate((before, after)):
+        _add_calls(root, side, position)
+    changes, waiting = [], [root]
+    while waiting:
+        call = waiting.pop()
+        old, new = call.shares
+        changes.append(_change(call.name, None, None, (old, new), before, after, depth=call.depth))
+        waiting += [call.callees[name] for name in sorted(call.callees, reverse=True)]
+    return changes[1:]
 
 
 def _change(
@@ -140,16 +153,10 @@ def _functions(side: Side) -> dict[str, float]:
     return shares
 
 
-def _calls(side: Side) -> dict[Path, float]:
-    if side.result.kind != "program" or not side.result.hot_path:
-        return {}
+def _add_calls(root: _Call, side: Side, position: int) -> None:
     request = Request(view="top-down", metric=side.result.line_metric)
-    view, shares, path = (
-        build_view(Scanner(side.profile, side.subject.tracks), request),
-        defaultdict[Path, float](float),
-        list[str](),
-    )
+    view, path = build_view(Scanner(side.profile, side.subject.tracks), request), [root]
     for row in view.rows:
-        path[row.depth :] = [row.name]
-        shares[tuple(path)] += (row.inclusive or 0) / (view.total or 1)
-    return shares
+        depth = row.depth or 0
+        path[depth + 1 :] = [path[depth].callees.setdefault(row.name, _Call(row.name, depth))]
+        path[-1].shares[position] += (row.inclusive or 0) / (view.total or 1)

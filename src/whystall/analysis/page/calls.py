@@ -9,7 +9,7 @@ import numpy as np
 from whystall.analysis.page.results import Calls, CallTable
 from whystall.analysis.scan import Costs, Scanner
 from whystall.analysis.time_units import seconds_in
-from whystall.analysis.views.callers import MOST_ROWS, callers
+from whystall.analysis.views.callers import callers
 from whystall.analysis.views.evaluation import Definitions, Evaluation
 from whystall.analysis.views.expansion import Shape
 from whystall.analysis.views.flat import flat
@@ -94,7 +94,7 @@ def _callers(scanner: Scanner, costs: Costs, calls: int) -> tuple[Layout, str | 
     layout, is_cut = callers(scanner.profile.contexts, costs, shape, everything)
     notes = [
         f"Rows under {share:.1%} of the total are summed in one row." * bool(share),
-        f"Only the largest {MOST_ROWS:,} rows or so are expanded." * is_cut,
+        "Only the largest rows are expanded." * is_cut,
     ]
     return layout, " ".join(filter(None, notes)) or None
 

@@ -16,6 +16,8 @@ from whystall.profile.arrays import Ints, Mask, sum_by
 
 MOST_ROWS = 50_000
 """In full, the view has up to a row for each frame and each of its ancestors."""
+_MOST_MEMBERS, _MEMBERS_A_CONTEXT = 2_000_000, 64
+"""In a deep recursion every row stands for nearly every frame."""
 
 
 def callers(contexts: Contexts, costs: Costs, shape: Shape, wanted: Mask | None) -> tuple[Layout, bool]:
@@ -53,5 +55,7 @@ def callers(contexts: Contexts, costs: Costs, shape: Shape, wanted: Mask | None)
             # Functions rank by their own cost, as in the flat view. One that was asked for may have none.
             weight = own[instances].sum() if wanted is None else costs.inclusive[row.subtrees].sum()
             roots.append(node(draft, instances, instances, weight))
-    drafts, is_pruned = grow(roots, shape._replace(most_rows=MOST_ROWS), folds_subtrees=False)
+    most_members = max(_MOST_MEMBERS, _MEMBERS_A_CONTEXT * len(contexts))
+    shape = shape._replace(most_rows=MOST_ROWS, most_members=most_members)
+    drafts, is_pruned = grow(roots, shape, folds_subtrees=False)
     return Layout(drafts, frame), is_pruned

@@ -1,6 +1,7 @@
 """Grows a tree of rows from the top, largest first, only as far as it is shown."""
 
 import heapq
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -23,6 +24,8 @@ class Shape(NamedTuple):
     is_hot: bool = False
     """Only the path of largest children, for as long as one costs more than its parent does itself."""
     most_rows: int | None = None
+    most_members: int | None = None
+    """The most contexts that all rows together stand for."""
 
 
 @dataclass
@@ -36,19 +39,20 @@ class Node:
 
 
 def grow(roots: list[Node], shape: Shape, *, folds_subtrees: bool) -> tuple[list[Draft], bool]:
-    """The rows, parents first, and whether `most_rows` cut any.
+    """The rows, parents first, and whether `most_rows` or `most_members` cut any.
 
     With `folds_subtrees`, the exclusive value of a row for the rest is all that lies under it.
     """
     top = _chosen(roots, 0, shape, folds_subtrees)
     order = count()
     waiting = [(-node.weight, next(order), node, 0) for node in top]
-    rows, is_pruned = len(top), False
+    rows, members, is_pruned = len(top), 0, False
     while waiting:
         *_, node, depth = heapq.heappop(waiting)
         node.draft.depth = depth
         children = node.expand()
-        is_full = shape.most_rows is not None and rows >= shape.most_rows
+        members += len(node.draft.buckets)
+        is_full = rows >= (shape.most_rows or math.inf) or members >= (shape.most_members or math.inf)
         if not is_full and depth + 1 != shape.depth:
             node.children = _chosen(children, node.own_weight, shape, folds_subtrees)
         node.draft.is_cut = bool(children) and not node.children

@@ -149,4 +149,4 @@ def _warnings(scanner: Scanner, costs: Costs, *, is_pruned: bool) -> Iterator[No
         )
     if is_pruned:
         advice = "Narrow it with `--focus REGEX` or `--depth N`."
-        yield Notice("pruned", f"Only the largest {callers.MOST_ROWS:,} rows or so are expanded. {advice}")
+        yield Notice("pruned", f"Only the largest rows are expanded. {advice}")

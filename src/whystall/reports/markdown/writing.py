@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from whystall.analysis.results import Finding, Notice
+from whystall.escaping import printable
 from whystall.reports.text import words
 from whystall.reports.text.findings import gain
 
@@ -21,7 +22,7 @@ def code(text: str) -> str:
 def prose(text: str) -> str:
     """A sentence of ours that may hold names. Its commands stay code."""
     # A backquote within a word is part of a name.
-    parts = re.split(r"((?<![^\s(])`[^`]+`(?![^\s.,;:)]))", words.printable(text))
+    parts = re.split(r"((?<![^\s(])`[^`]+`(?![^\s.,;:)]))", printable(text))
     return "".join(part if n % 2 else _escaped(part) for n, part in enumerate(parts))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from whystall.analysis.results import Cause, Finding, Place, Subject
+from whystall.escaping import printable
 from whystall.reports.text import words
 from whystall.reports.text.findings import gain
 from whystall.reports.text.tree import chief_indicators, indicator_phrases
@@ -95,13 +96,13 @@ def _cause(cause: Cause, *, is_hot: bool) -> Box:
         figure = "share unknown" if cause.of_parent is None else f"{cause.of_parent:.1%} of {cause.parent}"
     is_reason = cause.parent == "stalled" and not cause.folded and cause.id.replace("_", " ") != cause.title
     rows = _wrapped(cause.title, "bold", _CAUSE_WIDTH)
-    rows.append(Row(f"{figure} · {words.printable(cause.id)}" if is_reason else figure))
+    rows.append(Row(f"{figure} · {printable(cause.id)}" if is_reason else figure))
     return Box(cause.id, cause.parent or ROOT, "cause", rows, is_hot=is_hot)
 
 
 def _places(parent: str, places: Sequence[Place], subject: Subject, *, is_hot: bool) -> Iterator[Box]:
     texts = {(line.file, line.line): line.text for line in subject.lines}
-    whole = words.printable(subject.line_metric or "the cost") if parent == ROOT else "the cause"
+    whole = printable(subject.line_metric or "the cost") if parent == ROOT else "the cause"
     named = [place for place in places if place.line or place.function]
     for rank, place in enumerate(named[:_MOST_PLACES]):
         if rank == 0 or place.share >= _LEAST_PLACE:

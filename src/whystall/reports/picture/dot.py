@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
 from whystall.analysis.results import Report
+from whystall.escaping import printable
 from whystall.reports.picture.boxes import Box, Row, boxes
 from whystall.reports.text import words
 from whystall.reports.text.report import title, warnings
@@ -79,4 +80,4 @@ def _label(rows: Iterable[Row]) -> str:
 
 def _literal(text: str) -> str:
     """Graphviz reads `\\N` and the like even in these labels, and XML forbids two more characters."""
-    return escape(words.printable(text)).replace("\\", "\\\\").translate({0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD})
+    return escape(printable(text)).replace("\\", "\\\\").translate({0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD})

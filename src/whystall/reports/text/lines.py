@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from whystall.analysis.results import Line, Subject, Wait
+from whystall.escaping import printable
 from whystall.reports.text import words
 
 _METRICS = {
@@ -46,7 +47,7 @@ def heading(subject: Subject) -> Text:
     blame = f", as {'sampled' if subject.basis == 'measured' else 'spent'} and as blamed" * has_blame
     return Text.assemble(
         ("lines", "bold"),
-        (f" · share of {samples}{words.printable(_METRICS.get(metric, metric))}{blame}", "dim"),
+        (f" · share of {samples}{printable(_METRICS.get(metric, metric))}{blame}", "dim"),
     )
 
 
@@ -66,7 +67,7 @@ def waits_for(row: Line, wait: Wait) -> str:
 
 
 def main_cause(row: Line) -> str:
-    return next((f"{part:.0%} {words.printable(cause)}" for cause, part in row.causes.items()), "")
+    return next((f"{part:.0%} {printable(cause)}" for cause, part in row.causes.items()), "")
 
 
 def _name(row: Line) -> str:

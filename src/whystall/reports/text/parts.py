@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from whystall.analysis.results import Breakdown, EventCount, Subject
+from whystall.escaping import printable
 from whystall.reports.text import words
 
 _HEADINGS = {
@@ -36,7 +37,7 @@ def events(subject: Subject, *, is_whole: bool) -> Iterator[Text]:
     yield Text.assemble(("events", "bold"), (f" · {ipc:.2f} instructions a cycle" if ipc else "", "dim"))
     counts = [_count(event) for event in shown]
     for event, count in zip(shown, counts, strict=True):
-        line = Text(f"  {count:>{max(map(len, counts))}}  {words.printable(event.name)}")
+        line = Text(f"  {count:>{max(map(len, counts))}}  {printable(event.name)}")
         line.append(f"  ± {event.error:.2%}" if event.error else "", "dim")
         yield line.append(
             f"  counted {event.running:.1%} of the time" if (event.running or 1) < 1 else "", "dim"
@@ -50,7 +51,7 @@ def _count(event: EventCount) -> str:
         return "not counted"
     if event.unit in ("events", None):
         return f"{event.count:,.0f}"
-    return f"{event.count:,.{0 if event.count.is_integer() else 2}f} {words.printable(event.unit or '')}"
+    return f"{event.count:,.{0 if event.count.is_integer() else 2}f} {printable(event.unit or '')}"
 
 
 def _table(title: str, rows: Sequence[Breakdown], subject: Subject, width: int) -> Iterator[Text]:

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from whystall.analysis.pruning import Limits, prune
 from whystall.analysis.results import Notice, Report, Subject
+from whystall.escaping import printable
 from whystall.reports.text import words
 from whystall.reports.text.calls import hot_functions, hot_path
 from whystall.reports.text.findings import findings
@@ -86,7 +87,7 @@ def title(subject: Subject, width: int) -> Text:
             time,
             subject.basis,
         ]
-    rest = "".join(f" · {words.printable(fact)}" for fact in facts if fact)
+    rest = "".join(f" · {printable(fact)}" for fact in facts if fact)
     name = words.clipped(subject.short_name, max(width - len(rest), 30))
     return Text.assemble((name, "bold"), words.clipped(rest, width - len(name)))
 

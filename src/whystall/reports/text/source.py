@@ -8,6 +8,7 @@ from rich.text import Text
 
 from whystall.analysis.annotation import Annotated, Annotation, File, Instruction, Row
 from whystall.analysis.results import Counts, Finding
+from whystall.escaping import printable
 from whystall.reports.text import words
 from whystall.reports.text.findings import gain
 from whystall.reports.text.lines import heading, notable_waits, waits_for
@@ -38,7 +39,7 @@ def render(annotation: Annotation, width: int) -> list[Text]:
 
 
 def _file(file: File, annotated: Annotated) -> Iterator[Text]:
-    name = words.printable(file.path) if file.path else "code without lines"
+    name = printable(file.path) if file.path else "code without lines"
     yield Text.assemble((name, "bold cyan"), f" · {words.percent(file.share)}")
     columns = _columns(file.rows)
     widths = [max(len(name), *(len(cell(row)) for row in file.rows)) for name, cell in columns.items()]
@@ -98,7 +99,7 @@ def _highlighted(file: File) -> Iterator[Text]:
         elif row.line and not row.first:
             yield Text(words.place(None, None, row.line.function))
         else:
-            code = syntax.highlight(words.printable(row.text or ""))
+            code = syntax.highlight(printable(row.text or ""))
             code.rstrip()
             yield code
 
@@ -106,9 +107,7 @@ def _highlighted(file: File) -> Iterator[Text]:
 def _notes(row: Row, findings: Sequence[Finding]) -> Iterator[tuple[str, str]]:
     if row.line and row.share >= _NOTABLE_SHARE:
         causes = [
-            f"{part:.0%} {words.printable(name)}"
-            for name, part in row.line.causes.items()
-            if part >= _NOTABLE_PART
+            f"{part:.0%} {printable(name)}" for name, part in row.line.causes.items() if part >= _NOTABLE_PART
         ]
         said = [", ".join(causes), *(waits_for(row.line, wait) for wait in notable_waits(row.line))]
         if any(said):
@@ -118,7 +117,7 @@ def _notes(row: Row, findings: Sequence[Finding]) -> Iterator[tuple[str, str]]:
 
 
 def _instruction(each: Instruction) -> str:
-    text, cause = words.printable(each.text or ""), words.printable(each.cause or "")
+    text, cause = printable(each.text or ""), printable(each.cause or "")
     share, executed = words.percent(each.share), words.amount(each.executed)
     if each.offset is None:
         return f"  {share:>6} {executed:>6}  {text:44} {cause}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from whystall.analysis.results import Cause, Subject
+from whystall.escaping import printable
 from whystall.profile.vocabulary import UNACCOUNTED
 from whystall.reports.text import words
 
@@ -109,7 +110,7 @@ def _rows(
 
 def _label(row: _Row, *, has_id: bool) -> Text:
     cause = row.cause
-    label = Text(row.branch + words.printable(cause.title))
+    label = Text(row.branch + printable(cause.title))
     label.append(" (indicator)" * cause.indicator, "dim")
     if (
         has_id
@@ -117,7 +118,7 @@ def _label(row: _Row, *, has_id: bool) -> Text:
         and not cause.folded
         and cause.id.replace("_", " ") != cause.title
     ):
-        label.append(f" ({words.printable(cause.id)})", "dim")
+        label.append(f" ({printable(cause.id)})", "dim")
     return label
 
 

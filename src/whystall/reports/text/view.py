@@ -6,6 +6,7 @@ from functools import partial
 from rich.text import Text
 
 from whystall.analysis.views.results import Row, View
+from whystall.escaping import printable
 from whystall.reports.text import words
 from whystall.reports.text.report import paragraphs, warnings
 
@@ -35,7 +36,7 @@ def _title(view: View) -> Text:
     tracks = "a summary of tracks" if view.tracks is None else words.plural(view.tracks, "track")
     kind = view.view if view.view in ("top-down", "callers") else f"by {view.view}"
     return Text.assemble(
-        (words.printable(view.metric.name), "bold"),
+        (printable(view.metric.name), "bold"),
         f" · total {words.figure(view.total)}{_unit(view)} · {tracks} · {kind}",
     )
 
@@ -59,7 +60,7 @@ def _columns(view: View) -> dict[str, Callable[[Row], str]]:
     for name in _STATISTICS if first and first.stats else ():
         columns[name] = partial(_statistic, name)
     for name in (first.derived or ()) if first else ():
-        columns[f" {words.printable(name)}"] = partial(_derived, name)
+        columns[f" {printable(name)}"] = partial(_derived, name)
     return columns
 
 
@@ -88,7 +89,8 @@ def _stems(rows: Sequence[Row]) -> Iterator[str]:
     has_next, is_open = [], list[bool]()
     for row in reversed(rows):
         depth = row.depth or 0
-        is_open = [*is_open[: depth + 1], *[False] * (depth + 1 - len(is_open))]
+        del is_open[depth + 1 :]
+        is_open += [False] * (depth + 1 - len(is_open))
         has_next.append(is_open[depth])
         is_open[depth] = True
     below: list[str] = []
@@ -114,4 +116,4 @@ def _stems(rows: Sequence[Row]) -> Iterator[str]:
 def _unit(view: View) -> str:
     """Unless the metric's name says it."""
     name, unit = view.metric.name, view.metric.unit
-    return "" if unit in name or unit == "events" else f" {words.printable(unit)}"
+    return "" if unit in name or unit == "events" else f" {printable(unit)}"

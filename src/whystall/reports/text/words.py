@@ -6,20 +6,11 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
+from whystall.escaping import printable
 from whystall.symbols import names
 
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _UNBROKEN_SPACE = "\0"
-
-
-def printable(text: str) -> str:
-    """Names and source text come from files, and must not steer the terminal."""
-    return _UNPRINTABLE.sub("\ufffd", text.expandtabs(4))
-
-
-def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
 
 
 def clipped(text: str, width: int) -> str:
