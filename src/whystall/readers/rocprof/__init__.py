@@ -12,7 +12,7 @@ COMPANIONS = ()
 
 
 def recognizes(file: Input) -> bool:
-    return find_header(file.head()) is not None
+    return find_header(file) is not None
 
 
 def read(files: Sequence[Input]) -> Profile:

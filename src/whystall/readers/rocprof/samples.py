@@ -58,11 +58,10 @@ class Samples:
         return self.states[0].has_issued is not None
 
 
-def find_header(text: str) -> re.Match[str] | None:
+def find_header(file: Input) -> re.Match[str] | None:
     """Most files are not ours, and a plain search says so much sooner than the pattern."""
-    if not re.search("_(?i:comment)", text):
-        return None
-    return _HEADER.search(text)
+    head = file.head()
+    return _HEADER.search(head) if _COLUMNS[-1] in head.lower() else None
 
 
 def read_samples(files: Sequence[Input]) -> Samples:
@@ -114,7 +113,7 @@ def _add_rows(file: Input, samples: Samples) -> None:
 def _table(file: Input) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     """The header, and the rows with their line numbers. All rows at once would take gigabytes."""
     text = file.text()
-    if not (found := find_header(text)):
+    if not (found := find_header(file)):
         raise file.error("the table has no header")
     lines = (each[0] for each in _LINE.finditer(text, found.start()))
     header = read_table(Input(file.name, next(lines).encode()), _HEADER)
