@@ -47,10 +47,10 @@ def assemble(files: Sequence[Input]) -> Profile:
 
 def _checked(file: Input) -> Stacks:
     stacks = read_stacks(file)
-    if (
-        max((stack.count(";") for stack in next(iter(stacks.counts.values()))), default=0)
-        >= limits.TREE_DEPTH
-    ):
+    longest = (
+        stack for counts in stacks.counts.values() for stack in counts if len(stack) >= limits.TREE_DEPTH
+    )
+    if any(stack.count(";") >= limits.TREE_DEPTH for stack in longest):
         raise file.error(f"a stack is deeper than the limit of {limits.TREE_DEPTH:,} levels")
     return stacks
 

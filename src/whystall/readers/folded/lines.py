@@ -13,6 +13,7 @@ _NOT_IN_A_STACK = re.compile(
     # Prose and code have a blank after a semicolon, and a table has cells that are empty or numbers.
     r"|; |;$|;[-+]?[0-9.,]++$|;[-+]?[0-9]++[.,][0-9]++;|[:=,]$"
 )
+_END = 80
 _BRACKETS = re.compile(r"[<(\[].*[>)\]]")
 _SYMBOL = re.compile(r"(?:\.{0,2}/\S+(?: \S+)*|(?:[\w:*&]+ )*[^\s,=]*\(\)[^,=]*|[^\s,=]+(?: \(\))?)(?<![:.])")
 
@@ -30,15 +31,20 @@ def is_silent(line: str) -> bool:
 
 
 def is_prompt(line: str) -> bool:
-    return bool(_PROMPT.match(line[:200]))
+    start = line[:200].partition(";")[0]
+    return " " in start and bool(_PROMPT.match(start))
+
+
+def may_be_a_stack(line: str) -> bool:
+    """It has a count, which is not that of a label such as "Samples written:"."""
+    return bool(split(line)) and not is_prompt(line) and not _stack(line).endswith((":", "="))
 
 
 def is_surely_a_stack(line: str) -> bool:
     """It has several frames, and nothing of other text that has a semicolon and ends in a number."""
     stack = _stack(line)
-    return ";" in stack and not _NOT_IN_A_STACK.search(
-        f"{stack[:200]}…{stack[-200:]}" if len(stack) > 400 else stack
-    )
+    ends = f"{stack[:_END]}…{stack[-_END:]}" if len(stack) > 2 * _END else stack
+    return ";" in stack and not _NOT_IN_A_STACK.search(ends)
 
 
 def is_one_symbol(line: str) -> bool:

@@ -2,9 +2,9 @@
 
 from whystall.readers.folded.lines import is_one_symbol, is_prompt, is_silent, is_surely_a_stack, split
 
-_LINES_CHECKED = 20_000
-# With fewer, they must be a good part of the file.
-_ENOUGH_STACKS = 5
+_LINES_CHECKED = 10_000
+# With more, it is a text that quotes some stacks.
+_OTHER_LINES_FOR_A_STACK = 4
 
 
 def looks_folded(head: str) -> bool:
@@ -21,5 +21,5 @@ def looks_folded(head: str) -> bool:
     return (
         2 * len(sure) >= len(with_semicolons)
         and 3 * sum(1 for line in among if split(line)) >= 2 * len(among)
-        and (len(sure) >= _ENOUGH_STACKS or sum(not split(line) for line in lines) <= 2 * len(sure))
+        and sum(not split(line) for line in lines) <= _OTHER_LINES_FOR_A_STACK * len(sure)
     )

@@ -6,7 +6,14 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from whystall.inputs import Input
-from whystall.readers.folded.lines import is_one_symbol, is_prompt, is_silent, is_surely_a_stack, split
+from whystall.readers.folded.lines import (
+    is_one_symbol,
+    is_prompt,
+    is_silent,
+    is_surely_a_stack,
+    may_be_a_stack,
+    split,
+)
 
 
 class Stacks(NamedTuple):
@@ -21,15 +28,20 @@ def read_stacks(file: Input) -> Stacks:
     start, end = _extent(lines)
     rows, unread = [], []
     for number, line in enumerate(lines[start:end], start + 1):
-        if is_silent(line):
+        stack, _, count = line.rpartition(" ")
+        # The usual line needs none of the slower checks.
+        if count.isdecimal() and len(count) < 20 and ";" in stack and " " not in stack:
+            rows.append((stack, float(count)))
+        elif is_silent(line):
             continue
-        if (found := split(line)) and not is_prompt(line):
+        elif (found := split(line)) and not is_prompt(line):
             rows.append(found)
         else:
             unread.append((number, line))
     for number in (*range(start), *range(end, len(lines))):
         line = lines[number]
-        if not is_silent(line) and not is_prompt(line) and (";" in line or is_one_symbol(line)):
+        is_doubtful = is_one_symbol(line) or (number in (start - 1, end) and may_be_a_stack(line))
+        if (";" in line or is_doubtful) and not is_silent(line) and not is_prompt(line):
             unread.append((number + 1, line))
     return Stacks(_columns(rows), sorted(unread))
 
@@ -46,16 +58,10 @@ def _extent(lines: Sequence[str]) -> tuple[int, int]:
 
 def _adjoining(outwards: Sequence[str]) -> int:
     """How many of the lines on one side are stacks too. Beside other output, they must look like them."""
-    if all(is_silent(line) or (split(line) and not is_prompt(line)) for line in outwards):
+    if all(is_silent(line) or may_be_a_stack(line) for line in outwards):
         return len(outwards)
-    return len(
-        list(
-            takewhile(
-                lambda line: is_one_symbol(line) or (";" in line and split(line) and not is_prompt(line)),
-                outwards,
-            )
-        )
-    )
+    counted = takewhile(may_be_a_stack, outwards)
+    return len(list(takewhile(lambda line: ";" in line or is_one_symbol(line), counted)))
 
 
 def _columns(rows: Sequence[tuple[str, float]]) -> dict[str, dict[str, float]]:

@@ -14,7 +14,7 @@ from whystall.readers.sites import SiteTree
 
 _UNITS = {"nanosecond": "ns", "microsecond": "us", "millisecond": "ms", "second": "s", "count": "events"}
 # A byte names a location, which may stand for any number of inlined calls.
-_FREE_FRAMES, _FRAMES_FOR_A_BYTE = 1 << 18, 8
+_FREE_FRAMES, _FRAMES_FOR_A_BYTE = 1 << 16, 8
 
 
 class Samples(NamedTuple):

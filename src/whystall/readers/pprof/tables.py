@@ -56,6 +56,8 @@ class Tables:
     def _by_id(self, noun: str, entries: Iterable[Any]) -> dict[int, Any]:
         table: dict[int, Any] = {}
         for entry in entries:
+            if not entry.id:
+                raise self.damage(f"a {noun} has no id")
             if table.setdefault(entry.id, entry) is not entry:
                 raise self.file.error(
                     f"it has two {noun}s with the id {entry.id}. If profiles were joined, give each by itself"

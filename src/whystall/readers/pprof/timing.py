@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from whystall.readers.pprof.tables import Tables
 
-_NANOSECOND = 1e-9
 # Some writers give the time since 1970 as the duration.
 _DURATIONS = range(1, 366 * 86_400 * 10**9)
 
@@ -23,7 +22,7 @@ def run_seconds(parts: Sequence[Tables]) -> float | None:
     covered, reached = 0, 0
     for start, end in _spans(parts):
         covered, reached = covered + max(end - max(start, reached), 0), max(reached, end)
-    return (covered or max(durations)) * _NANOSECOND
+    return (covered or max(durations)) / 1e9
 
 
 def _spans(parts: Sequence[Tables]) -> list[tuple[int, int]]:
