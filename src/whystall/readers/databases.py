@@ -5,11 +5,14 @@ from pathlib import Path
 
 _HPCTOOLKIT_INDEXES = ("meta.db", "experiment.xml")
 _HPCTOOLKIT_FOLDERS = ("metrics", "src")
+_SCOREP_FILES = ("scorep.cfg", "scorep.filter", "scorep.log", "MANIFEST.md")
 
 
 def database_around(file: Path) -> Path | None:
-    """HPCToolkit's folder, or the anchor file of an OTF2 trace."""
+    """HPCToolkit's or Score-P's folder, or the anchor file of an OTF2 trace."""
     file = file.absolute()
+    if file.name in _SCOREP_FILES:
+        return file.parent
     for inner in (file, *file.parents[:-1]):
         is_its_own = inner == file or inner.name in _HPCTOOLKIT_FOLDERS
         if is_its_own and any(os.path.isfile(inner.parent / name) for name in _HPCTOOLKIT_INDEXES):  # noqa: PTH113

@@ -1,11 +1,14 @@
 """Finds a CSV table in a file that may hold other text, and may have been through a spreadsheet."""
 
 import csv
-import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from whystall import limits
 from whystall.inputs import Input
+
+_LINE = re.compile(r".*\n|.+")
 
 
 def line_with(*cells: str, then: str = "") -> re.Pattern[str]:
@@ -47,23 +50,33 @@ class Table:
 
 def read_table(file: Input, first_row: re.Pattern[str]) -> Table:
     """The table starts at the first line that the pattern matches."""
+    delimiter, rows = stream_table(file, first_row)
+    return Table(delimiter, [Row(line, cells) for line, cells in rows if any(map(str.strip, cells))])
+
+
+def stream_table(file: Input, first_row: re.Pattern[str]) -> tuple[str, Iterator[tuple[int, list[str]]]]:
+    """For a table that is too large to hold: its delimiter, and every row with the line on which it ends."""
     text = file.text()
     found = first_row.search(text)
     if not found:
         raise file.error("the table has no header")
-    start = found.start()
-    between_cells = re.sub(r'"[^"]*"', "", text[start:].partition("\n")[0])
+    start, skipped = found.start(), text.count("\n", 0, found.start())
+    between_cells = re.sub(r'"[^"]*"', "", next(_LINE.finditer(text, start))[0])
     delimiter = next((character for character in between_cells if character in ",;\t"), ",")
-    skipped = text.count("\n", 0, start)
-    reader = csv.reader(io.StringIO(text[start:]), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [Row(skipped + reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
-    except csv.Error as error:
-        raise file.error(f"line {skipped + reader.line_num} is not CSV: {error}") from None
-    last_line = text.rstrip().rpartition("\n")[2]
-    if last_line.startswith('"') and last_line.count('"') % 2:
-        raise file.error(f"the file is truncated: line {rows[-1].line} ends inside a cell")
-    return Table(delimiter, rows)
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        lines = (each[0] for each in _LINE.finditer(text, start))
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        try:
+            for cells in reader:
+                yield skipped + reader.line_num, cells
+        except csv.Error as error:
+            raise file.error(f"line {skipped + reader.line_num} is not CSV: {error}") from None
+        last_line = text[-limits.LINE_LENGTH :].rstrip().rpartition("\n")[2]
+        if last_line.startswith('"') and last_line.count('"') % 2:
+            raise file.error(f"the file is truncated: line {skipped + reader.line_num} ends inside a cell")
+
+    return delimiter, rows()
 
 
 def column(names: list[str], *wanted: str) -> int | None:

@@ -1,20 +1,18 @@
 """The rows of the CSV, as columns. There are millions, so each distinct cell is looked at once."""
 
-import csv
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import NamedTuple
 
 from whystall.inputs import Input
-from whystall.readers.tables import Row, line_with, read_table
+from whystall.readers.tables import Row, line_with, stream_table
 
 _COLUMNS = ("dispatch_id", "exec_mask", "instruction", "instruction_comment")
 _STOCHASTIC = ("wave_issued_instruction", "instruction_type", "stall_reason")
 _HEADER = line_with(*_COLUMNS)
-_LINE = re.compile(r".*\n|.+")
 _ISSUED = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 _PREFIX = re.compile("rocprofiler_pc_sampling_instruction_(type|not_issued_reason)_")
 _NAME = re.compile(r"[a-z0-9_]{0,64}")
@@ -78,7 +76,10 @@ def read_samples(files: Sequence[Input]) -> Samples:
 
 
 def _add_rows(file: Input, samples: Samples) -> None:
-    names, rows = _table(file)
+    _, rows = stream_table(file, _HEADER)
+    header = Row(*next(rows))
+    if not set(names := header.names()) >= set(_COLUMNS):
+        raise file.error(f"line {header.line} does not separate its columns in one way")
     is_stochastic = _STOCHASTIC[0] in names
     if absent := [name for name in _STOCHASTIC if is_stochastic and name not in names]:
         raise file.error(f"it has no column {absent[0].title()}")
@@ -88,7 +89,9 @@ def _add_rows(file: Input, samples: Samples) -> None:
     width = max(position for position, name in enumerate(names) if name) + 1
     dispatches, masks, waves = dict[str, int](), dict[str, int](), dict[str, int]()
     states: dict[tuple[str, ...], int] = {}
-    for line, cells in rows:
+    for line, (last_line, cells) in enumerate(rows, header.line + 1):
+        if last_line != line:
+            raise file.error(f"line {line} ends inside a cell")
         if len(cells) < width or cells[at_dispatch] not in dispatches:
             if (number := _dispatch_id(file, Row(line, cells), at_dispatch, width)) is None:
                 continue
@@ -108,30 +111,6 @@ def _add_rows(file: Input, samples: Samples) -> None:
         samples.waves.append(waves[count])
     if not states:
         raise file.error("it has no samples. Run the kernels for longer, or lower --pc-sampling-interval")
-
-
-def _table(file: Input) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The header, and the rows with their line numbers. All rows at once would take gigabytes."""
-    text = file.text()
-    if not (found := find_header(file)):
-        raise file.error("the table has no header")
-    lines = (each[0] for each in _LINE.finditer(text, found.start()))
-    header = read_table(Input(file.name, next(lines).encode()), _HEADER)
-    names, first = header.rows[0].names(), text.count("\n", 0, found.start()) + 1
-    if not set(names) >= set(_COLUMNS):
-        raise file.error(f"line {first} does not separate its columns in one way")
-
-    def rows() -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
-        try:
-            for line, cells in enumerate(reader, first + 1):
-                if first + reader.line_num != line:
-                    raise file.error(f"line {line} ends inside a cell")
-                yield line, cells
-        except csv.Error as error:
-            raise file.error(f"line {first + reader.line_num} is not CSV: {error}") from None
-
-    return names, rows()
 
 
 def _dispatch_id(file: Input, row: Row, column: int, width: int) -> int | None:
