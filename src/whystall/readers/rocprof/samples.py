@@ -78,11 +78,8 @@ def read_samples(files: Sequence[Input]) -> Samples:
 def _add_rows(file: Input, samples: Samples) -> None:
     _, rows = stream_table(file, _HEADER)
     header = Row(*next(rows))
-    if not set(names := header.names()) >= set(_COLUMNS):
-        raise file.error(f"line {header.line} does not separate its columns in one way")
+    names = _columns(file, header)
     is_stochastic = _STOCHASTIC[0] in names
-    if absent := [name for name in _STOCHASTIC if is_stochastic and name not in names]:
-        raise file.error(f"it has no column {absent[0].title()}")
     state_of = itemgetter(*map(names.index, (*_COLUMNS[2:], *(_STOCHASTIC if is_stochastic else ()))))
     at_dispatch, at_mask = map(names.index, _COLUMNS[:2])
     at_waves = names.index("wave_count") if "wave_count" in names else None
@@ -111,6 +108,14 @@ def _add_rows(file: Input, samples: Samples) -> None:
         samples.waves.append(waves[count])
     if not states:
         raise file.error("it has no samples. Run the kernels for longer, or lower --pc-sampling-interval")
+
+
+def _columns(file: Input, header: Row) -> list[str]:
+    if not set(names := header.names()) >= set(_COLUMNS):
+        raise file.error(f"line {header.line} does not separate its columns in one way")
+    if absent := [name for name in _STOCHASTIC if _STOCHASTIC[0] in names and name not in names]:
+        raise file.error(f"it has no column {absent[0].title()}")
+    return names
 
 
 def _dispatch_id(file: Input, row: Row, column: int, width: int) -> int | None:
