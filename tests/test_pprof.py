@@ -92,6 +92,16 @@ def test_the_time_is_the_duration_or_else_that_of_all_tags(as_json, save, durati
     assert (subject["name"], subject["seconds"]) == ("app", approx(seconds))
 
 
+def test_a_heap_profile_has_no_time(as_json, save):
+    path = save(pprof([("f", [8])], {"inuse_space": "bytes"}, duration=SECOND))
+    assert as_json(path)["subjects"][0]["seconds"] is None
+
+
+def test_an_export_keeps_the_duration(as_json, command, save, tmp_path):
+    command("export", save(pprof(SAMPLES, duration=3 * SECOND)), "-o", tmp_path / "run.pb.gz")
+    assert as_json(tmp_path / "run.pb.gz")["subjects"][0]["seconds"] == 3
+
+
 def test_threads_are_compared(as_json, save):
     path = save(uneven({"thread id": 1, "pod": "x"}, {"thread id": 2, "pod": "x"}))
     (finding,) = as_json(path)["subjects"][0]["findings"]

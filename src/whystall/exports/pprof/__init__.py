@@ -21,6 +21,7 @@ from whystall.protobuf.pprof import ProfileMessage
 _PPROF_UNITS = {"events": "count", "B": "bytes", "": "count"}
 _SAMPLES_IN_A_MESSAGE = 1 << 14
 _COMPRESSION = 4
+_LONGEST = 2**62
 
 
 def write(amounts: Amounts, file: BinaryIO, metric: str | None) -> list[Notice]:
@@ -32,6 +33,8 @@ def write(amounts: Amounts, file: BinaryIO, metric: str | None) -> list[Notice]:
         tables.message.sample_type.add(type=tables.string(name), unit=tables.string(unit))
     tables.message.default_sample_type = tables.string(metric or amounts.main)
     tables.message.comment.extend(tables.string(notice.message) for notice in amounts.notices)
+    if len(subjects := amounts.profile.subjects) == 1:
+        tables.message.duration_nanos = round(min((subjects[0].seconds or 0) * 1e9, _LONGEST))
     # With no name and no time in its header, the same profile gives the same bytes.
     with gzip.GzipFile("", "wb", _COMPRESSION, file, mtime=0) as zipped:
         for block in amounts.blocks(scales):

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,8 +22,7 @@ _REMEDIES = {
     "line-table": "Keep debug information in the program, and run `pprof -proto PROGRAM PROFILE > FILE`.",
 }
 _ENOUGH_SAMPLES = 100
-# Threads that wait unevenly have no uneven work.
-_NAMES_WAITING = re.compile(r"delay|wait|(?<!c)lock", re.IGNORECASE)
+_NAMES_NO_WORK = re.compile(r"bytes|alloc|objects|contention|delay|wait|(?<!c)lock", re.IGNORECASE)
 
 
 def assemble(files: Sequence[Input]) -> Profile:
@@ -41,25 +41,15 @@ def assemble(files: Sequence[Input]) -> Profile:
     builder.main_metrics = [shown[main]]
     builder.caveats += [difference_caveat(main)] if shown[main] != main else _few_samples(samples)
     builder.caveats += _unnamed(parts)
-    has_peers = (
-        shown[main] == main
-        and not _NAMES_WAITING.search(main)
-        and overlap(parts)
-        and all(main in own.units and are_peers(list(map(dict, own.tracks))) for own in samples)
-    )
-    everything, name = np.concatenate(tracks), _name(parts[0], samples[0])
-    builder.subjects.append(
-        Subject(
-            name,
-            "program",
-            None,
-            everything,
-            "cpu",
-            _REMEDIES,
-            seconds=run_seconds(parts),
-            has_peers=has_peers,
+    subject = Subject(_name(parts[0], samples[0]), "program", None, np.concatenate(tracks), "cpu", _REMEDIES)
+    # Memory, waits and differences are no parts of the run's time, and no work that threads could share.
+    if shown[main] == main and not _NAMES_NO_WORK.search(f"{main} {samples[0].units[main]}"):
+        are_whole = all(main in own.units and are_peers(list(map(dict, own.tracks))) for own in samples)
+        builder.subjects.append(
+            replace(subject, seconds=run_seconds(parts), has_peers=are_whole and overlap(parts))
         )
-    )
+    else:
+        builder.subjects.append(replace(subject, has_peers=False))
     return builder.build()
 
 
