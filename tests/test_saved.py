@@ -142,7 +142,7 @@ class OneTrackAtATime:
 
 
 @given(
-    st.lists(st.tuples(st.integers(0, 5), st.floats()), min_size=1, max_size=40),
+    st.lists(st.tuples(st.integers(0, 5), st.floats(-1e99, 1e99)), min_size=1, max_size=40),
     st.sets(st.integers(0, 5)),
     st.integers(1, 9),
 )

@@ -126,6 +126,8 @@ def _lines(scanner: Scanner, metric: str, source: SourceText) -> Iterator[Line]:
     costs, contexts = scanner.costs(metric), scanner.profile.contexts
     layout, index = flat(contexts, costs, "line"), LineIndex(contexts)
     own = layout.exclusive(costs)
+    if not own.sum():
+        return  # Negative costs cancel the others, so no line has a share.
     for row in np.argsort(-own, kind="stable")[: np.count_nonzero(own > 0)].tolist():
         members = layout.drafts[row].buckets
         file, line, function = index.location(members[costs.exclusive[members].argmax()])

@@ -10,6 +10,14 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
+LARGEST_VALUE = 1e100
+"""Nothing measures more, and sums or squares of larger values could overflow."""
+
+
+def are_amounts(values: Floats) -> bool:
+    """Whether all are numbers that are fit to add up."""
+    return bool(((values > -LARGEST_VALUE) & (values < LARGEST_VALUE)).all())
+
 
 def optional(value: float | Floats) -> float | None:
     """A single value as results carry it: None where it is missing."""

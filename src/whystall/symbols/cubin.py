@@ -1,22 +1,16 @@
 """A cubin: its functions, and the call stack of source lines at each instruction."""
 
-import io
 from bisect import bisect_right
 from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.relocation import RelocationSection
-from elftools.elf.sections import SymbolTableSection
-
 from whystall.profile import Frame
+from whystall.symbols.elf import CubinError, Elf
 from whystall.symbols.line_table import LineSequence, Row, line_sequences
 from whystall.symbols.names import demangle
 
-DAMAGE = (ELFError, ValueError, IndexError, KeyError, OverflowError)
-"""What reading a damaged cubin can raise. It is parsed as it is used, so any call can."""
+_DEEPEST_INLINING = 1000
 
 
 class Function(NamedTuple):
@@ -28,11 +22,6 @@ class Function(NamedTuple):
     loaded_at: int | None
     """Its address on the device, if the cubin was saved after relocation."""
 
-    @property
-    def name(self) -> str:
-        # A subroutine's symbol is $caller$name.
-        return demangle(self.symbol.rpartition("$")[2] if self.symbol.startswith("$") else self.symbol)
-
 
 class _Lines(NamedTuple):
     """A line sequence, and what to add to its addresses to get offsets in the section."""
@@ -40,24 +29,32 @@ class _Lines(NamedTuple):
     sequence: LineSequence
     shift: int
 
+    @property
+    def start(self) -> int:
+        return self.sequence.rows[0].address + self.shift
+
 
 class Cubin:
     def __init__(self, image: bytes) -> None:
-        self._elf = ELFFile(io.BytesIO(image))
-
-    @cached_property
-    def is_debug_build(self) -> bool:
-        return self._elf.has_section(".debug_info")
+        self._elf, self._size = Elf(image), len(image)
+        self.is_debug_build = ".debug_info" in self._elf.section_numbers
+        self._inlined_names: dict[int, str] = {}
+        self._names: dict[str, str] = {}
 
     @cached_property
     def functions(self) -> dict[str, Function]:
         """By symbol."""
         return {function.symbol: function for function in self._functions_by_index.values()}
 
+    def name(self, function: Function) -> str:
+        if (symbol := function.symbol) not in self._names:
+            # A subroutine's symbol is $caller$name.
+            self._names[symbol] = demangle(symbol.rpartition("$")[2] if symbol.startswith("$") else symbol)
+        return self._names[symbol]
+
     def code(self, function: Function) -> bytes:
         """With that of its subroutines."""
-        section: bytes = self._elf.get_section(function.section).data()
-        return section[function.start : function.start + function.size]
+        return bytes(self._elf.data(function.section)[function.start : function.start + function.size])
 
     def subroutines(self, function: Function) -> list[Function]:
         return self._subroutines[function.section]
@@ -68,80 +65,70 @@ class Cubin:
         The first frame is the function itself, or the subroutine of it that holds the offset.
         """
         position = function.start + offset
-        inside = (f for f in self.subroutines(function) if f.start <= position < f.start + f.size)
-        owner = next(inside, function)
-        for sequence, shift in self._lines_by_section[function.section]:
+        subroutines, sequences = self.subroutines(function), self._lines_by_section[function.section]
+        before = bisect_right(subroutines, position, key=lambda f: f.start)
+        inner = subroutines[before - 1] if before else function
+        owner = inner if position < inner.start + inner.size else function
+        if before := bisect_right(sequences, position, key=lambda lines: lines.start):
+            sequence, shift = sequences[before - 1]
             rows, address = sequence.rows, position - shift
             index = bisect_right(rows, address, key=lambda row: row.address) - 1
             # The caller's last row runs on over subroutines that have no lines of their own.
             if index >= 0 and address < sequence.end and rows[index].address + shift >= owner.start:
-                return self._inlined_stack(rows, index, owner)
-        return (Frame(owner.name),)
+                return self._inlined_stack(rows, index, self.name(owner))
+        return (Frame(self.name(owner)),)
 
-    def _inlined_stack(self, rows: list[Row], index: int, owner: Function) -> tuple[Frame, ...]:
+    def _inlined_stack(self, rows: list[Row], index: int, owner: str) -> tuple[Frame, ...]:
         frames = []
         row = rows[index]
         while 0 < row.caller <= index:
-            frames.append(
-                Frame(self._inlined_name(row.function) or owner.name, row.file, row.line, inlined=True)
-            )
+            frames.append(Frame(self._inlined_name(row.function) or owner, row.file, row.line, inlined=True))
+            if len(frames) > _DEEPEST_INLINING:
+                raise CubinError(f"its inlining is deeper than the limit of {_DEEPEST_INLINING:,} levels")
             index = row.caller - 1
             row = rows[index]
-        return (Frame(owner.name, row.file, row.line), *reversed(frames))
+        return (Frame(owner, row.file, row.line), *reversed(frames))
 
     def _inlined_name(self, offset: int) -> str:
-        end = self._debug_strings.find(0, offset)
-        return demangle(self._debug_strings[offset:end].decode(errors="replace")) if end >= 0 else ""
+        if offset not in self._inlined_names:
+            self._inlined_names[offset] = demangle(self._elf.string(self._debug_strings, offset))
+        return self._inlined_names[offset]
 
     @cached_property
     def _debug_strings(self) -> bytes:
-        return self._section(".debug_str")
-
-    def _section(self, name: str) -> bytes:
-        section = self._elf.get_section_by_name(name)
-        return section.data() if section else b""
+        return self._elf.named(".debug_str")
 
     @cached_property
     def _functions_by_index(self) -> dict[int, Function]:
-        table = self._elf.get_section_by_name(".symtab")
         functions = {}
-        for index, symbol in enumerate(table.iter_symbols() if isinstance(table, SymbolTableSection) else ()):
-            section, value = symbol["st_shndx"], symbol["st_value"]
-            if symbol["st_info"]["type"] == "STT_FUNC" and isinstance(section, int):
-                relocated = value > self._elf.stream_len
-                start, loaded_at = (0, value) if relocated else (value, None)
-                functions[index] = Function(symbol.name, section, start, symbol["st_size"], loaded_at)
+        for index, (symbol, section, value, size) in self._elf.functions().items():
+            start, loaded_at = (0, value) if value > self._size else (value, None)
+            functions[index] = Function(symbol, section, start, size, loaded_at)
         return functions
 
     @cached_property
     def _subroutines(self) -> defaultdict[int, list[Function]]:
+        """Each section's, in order."""
         by_section = defaultdict(list)
-        for function in self._functions_by_index.values():
+        for function in sorted(self._functions_by_index.values(), key=lambda f: f.start):
             if function.start:
                 by_section[function.section].append(function)
         return by_section
 
     @cached_property
     def _lines_by_section(self) -> defaultdict[int, list[_Lines]]:
-        relocations = self._line_relocations()
-        loaded = {f.loaded_at: f for f in self._functions_by_index.values() if f.loaded_at}
+        """Each section's, in order."""
+        functions, relocations = self._functions_by_index, self._elf.relocations(".debug_line")
+        loaded = {f.loaded_at: f for f in functions.values() if f.loaded_at}
         by_section = defaultdict(list)
-        for sequence in line_sequences(self._section(".debug_line")):
+        for sequence in line_sequences(self._elf.named(".debug_line"), self._elf.name_bytes):
             if not sequence.rows:
                 continue
-            first = sequence.rows[0].address
-            function, addend = relocations.get(sequence.anchor) or (loaded.get(first), 0)
-            if function:
+            first, (symbol, addend) = sequence.rows[0].address, relocations.get(sequence.anchor, (None, 0))
+            if function := loaded.get(first) if symbol is None else functions.get(symbol):
                 absolute = function.loaded_at is not None and first >= function.loaded_at
                 shift = -(function.loaded_at or 0) if absolute else function.start + addend
                 by_section[function.section].append(_Lines(sequence, shift))
+        for sequences in by_section.values():
+            sequences.sort(key=lambda lines: lines.start)
         return by_section
-
-    def _line_relocations(self) -> dict[int, tuple[Function | None, int]]:
-        found = {}
-        for name in (".rel.debug_line", ".rela.debug_line"):
-            section = self._elf.get_section_by_name(name)
-            for entry in section.iter_relocations() if isinstance(section, RelocationSection) else ():
-                function = self._functions_by_index.get(entry["r_info_sym"])
-                found[entry["r_offset"]] = (function, entry["r_addend"] if entry.is_RELA() else 0)
-        return found

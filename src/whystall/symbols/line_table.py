@@ -8,12 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from whystall.profile.allowance import Allowance
+from whystall.symbols.elf import CubinError
+
 # Standard opcodes, DWARF 2 section 6.2.5.2
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE = range(5)
 _CONST_ADD_PC, _FIXED_ADVANCE_PC = 8, 9
 # Extended opcodes. The last two are NVIDIA's.
 _END_SEQUENCE, _SET_ADDRESS, _INLINED_CALL, _SET_FUNCTION = 1, 2, 0x90, 0x91
 
+_LAST_LINE = 2**31 - 1
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 
 
@@ -37,29 +41,28 @@ class LineSequence:
     end: int = 0
 
 
-def line_sequences(section: bytes) -> Iterator[LineSequence]:
-    """Raises ValueError or IndexError if the section is damaged."""
-    cursor = _Cursor(section)
+def line_sequences(section: bytes, name_bytes: Allowance) -> Iterator[LineSequence]:
+    cursor = _Cursor(section, 0, len(section))
     while cursor.position + 4 < len(section):
         length = cursor.integer(4)
         end = cursor.position + length
         if length:
-            yield from _Program(cursor).run(end)
+            yield from _Program(_Cursor(section, cursor.position, end), name_bytes).run(end)
         cursor.position = end
 
 
 class _Cursor:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-        self.position = 0
+    """Stays within its unit, so that no byte is read for two of them."""
+
+    def __init__(self, data: bytes, position: int, end: int) -> None:
+        self._data, self._end = data, min(end, len(data))
+        self.position = position
 
     def byte(self) -> int:
-        self.position += 1
-        return self._data[self.position - 1]
+        return self._data[self._advance(1)]
 
     def integer(self, size: int, *, signed: bool = False) -> int:
-        self.position += size
-        return int.from_bytes(self._data[self.position - size : self.position], "little", signed=signed)
+        return int.from_bytes(self._data[self._advance(size) : self.position], "little", signed=signed)
 
     def leb128(self, *, signed: bool = False) -> int:
         value = 0
@@ -68,21 +71,29 @@ class _Cursor:
             value |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return value - (0x80 << shift) if signed and byte & 0x40 else value
-        raise ValueError("a number does not end")
+        raise CubinError("a number in its line table does not end")
 
     def string(self) -> str:
-        start, self.position = self.position, self._data.index(0, self.position) + 1
-        return self._data[start : self.position - 1].decode(errors="replace")
+        end = self._data.find(0, self.position)
+        start = self._advance((end if end >= 0 else len(self._data)) + 1 - self.position)
+        return self._data[start:end].decode(errors="replace")
+
+    def _advance(self, size: int) -> int:
+        """Returns where it was."""
+        self.position += size
+        if self.position > self._end:
+            raise CubinError("its line table ends too soon")
+        return self.position - size
 
 
 class _Program:
     """One unit's header and state machine."""
 
-    def __init__(self, cursor: _Cursor) -> None:
+    def __init__(self, cursor: _Cursor, name_bytes: Allowance) -> None:
         self._cursor = cursor
         version = cursor.integer(2)
         if not 2 <= version <= 4:
-            raise ValueError(f"DWARF {version} is not supported")
+            raise CubinError(f"DWARF {version} is not supported")
         header_length = cursor.integer(4)
         start = cursor.position + header_length
         self._instruction_size = cursor.byte()
@@ -90,9 +101,9 @@ class _Program:
         self._line_base = cursor.integer(1, signed=True)
         self._line_range = cursor.byte()
         if not self._line_range:
-            raise ValueError("the line range is 0")
+            raise CubinError("its line range is 0")
         self._operand_counts = [0, *(cursor.byte() for _ in range(cursor.byte() - 1))]
-        self._files = self._read_files()
+        self._files = self._read_files(name_bytes)
         # NVIDIA ends the header with where this unit's names start in .debug_str.
         self._names_start = cursor.integer(4) if start - cursor.position == 4 else 0
         cursor.position = start
@@ -113,11 +124,14 @@ class _Program:
                 yield self._sequence
                 self._begin_sequence()
 
-    def _read_files(self) -> dict[int, str]:
+    def _read_files(self, name_bytes: Allowance) -> dict[int, str]:
         folders = ["", *iter(self._cursor.string, "")]
         files = {}
         for number, name in enumerate(iter(self._cursor.string, ""), 1):
             folder, _modified, _size = (self._cursor.leb128() for _ in range(3))
+            if folder >= len(folders):
+                raise CubinError(f"its line table has no folder {folder}")
+            name_bytes.spend(len(folders[folder]))
             files[number] = _join(folders[folder], name)
         return files
 
@@ -128,7 +142,7 @@ class _Program:
 
     def _emit(self) -> None:
         file = self._files.get(self._file, "")
-        line = max(self._line, 0) if file else 0
+        line = self._line if file and 0 < self._line <= _LAST_LINE else 0
         self._sequence.rows.append(
             Row(self._address, file, line, self._caller, self._names_start + self._function)
         )
@@ -159,7 +173,7 @@ class _Program:
         if opcode == _SET_ADDRESS:
             if not self._sequence.rows:
                 self._sequence.anchor = cursor.position
-            self._address = cursor.integer(min(length - 1, 8))
+            self._address = cursor.integer(min(max(length - 1, 0), 8))
         elif opcode == _INLINED_CALL:
             self._caller, self._function = cursor.leb128(), cursor.leb128()
         elif opcode == _SET_FUNCTION:

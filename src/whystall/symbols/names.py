@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-import pycxxfilt
+from whystall.symbols.demangler import demangled
 
-_ANONYMOUS = re.compile(r"(\(anonymous namespace\)|<?unnamed>|_GLOBAL__N_\w+|_INTERNAL_\w+)::")
+_ANONYMOUS = re.compile(r"(\(anonymous namespace\)|<?unnamed>|_GLOBAL__N_\w{1,500}|_INTERNAL_\w{1,500})::")
 _MATH_ROUTINE = re.compile(
     r"__cuda_sm\w+_(div|rem|rcp|r?sqrt|dblrcp|dsqrt|drsqrt)|__internal_(trig|accurate)"
 )
 _INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
+_DEEPEST_BRACKETS = 100
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}( \(\.[\w.]+\))?$")
 _RUST_SIGNS = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ","}
 _RUST_ESCAPE = re.compile(rf"\$({'|'.join(_RUST_SIGNS)}|u[0-9a-f]{{2,3}})\$")
@@ -20,12 +21,8 @@ _RUST_ESCAPE = re.compile(rf"\$({'|'.join(_RUST_SIGNS)}|u[0-9a-f]{{2,3}})\$")
 @lru_cache(maxsize=1 << 16)
 def demangle(symbol: str) -> str:
     """The symbol unchanged, unless it is a mangled C++ or Rust name."""
-    try:
-        name = pycxxfilt.demangle(symbol) if symbol.startswith(("_Z", "_R")) else None
-    except ValueError:
-        name = None
     # nvcc puts a file's static functions in a namespace of its own making. Numba's ABI tags fill a line.
-    return _plain_rust(re.sub(r"_INTERNAL_\w+::|\[abi:\w+\]", "", name or symbol))
+    return _plain_rust(re.sub(r"_INTERNAL_\w{1,500}::|\[abi:\w+\]", "", demangled(symbol) or symbol))
 
 
 def _plain_rust(name: str) -> str:
@@ -40,9 +37,11 @@ def _plain_rust(name: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def short_name(name: str) -> str:
     """A demangled name without its return type, template arguments and parameters."""
-    short, removed = _ANONYMOUS.sub("", name), 1
-    while removed:
+    short = _ANONYMOUS.sub("", name)
+    for _ in range(_DEEPEST_BRACKETS):
         short, removed = _INNERMOST_BRACKETS.subn("", short)
+        if not removed:
+            break
     words = short.removesuffix(" const").split()
     return words[-1] if words and short != name else name
 

@@ -18,11 +18,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from whystall.symbols.disassembly import INSTRUCTION_SIZE, Instruction, opcode_of
+from whystall.profile.allowance import Allowance
+from whystall.symbols.disassembly import INSTRUCTION_SIZE, DisassemblyError, Instruction, opcode_of
 
 _SCOREBOARDS = 6
 # Asynchronous copies raise no scoreboard themselves: LDGDEPBAR raises one for those before it.
 _COPIES = _SCOREBOARDS
+# Every instruction could wait for every one before it.
+_STEPS_ALWAYS_ALLOWED, _STEPS_FOR_EACH_INSTRUCTION = 1 << 22, 1000
 _ENDS_PATH = ("BRA", "BRX", "BRXU", "JMP", "JMX", "JMXU", "EXIT", "RET", "KILL")
 _INDIRECT = ("BRX", "BRXU", "JMX", "JMXU")
 _CONDITIONAL = re.compile(r"^@|\bBRA\S* !?U?[PR]\w+,")
@@ -47,9 +50,11 @@ class Scoreboards:
             for n, each in enumerate(instructions)
         ]
         self._before = _predecessors(instructions, self._opcodes)
+        most = _STEPS_ALWAYS_ALLOWED + _STEPS_FOR_EACH_INSTRUCTION * len(instructions)
+        self._steps = Allowance(most, "steps along its paths", DisassemblyError)
 
     def producers(self, waiter: int) -> list[int]:
-        """Every instruction that it may wait for, on any path."""
+        """Every instruction that it may wait for, on any path. May raise DisassemblyError."""
         awaited = [board for board in range(_SCOREBOARDS) if self._uses[waiter].awaits >> board & 1]
         found = set()
         for producer in {producer for board in awaited for producer in self._raisers(waiter, board)}:
@@ -62,6 +67,7 @@ class Scoreboards:
         while waiting:
             position = waiting.pop()
             use = self._uses[position]
+            self._steps.spend(1 + len(self._before[position]))
             if use.raises >> board & 1:
                 found.add(position)
             if not use.lowers >> board & 1:

@@ -82,6 +82,10 @@ class Evaluation:
 
             def lookup(name: str) -> Floats:
                 column = self._definitions.column(name)
+                if part == TOTAL and column.part not in ("inclusive", TOTAL):
+                    # All rows' own values add up to the total, but their statistics have none.
+                    is_sum = column.part in ("exclusive", "sum")
+                    return self.values(column._replace(part=TOTAL)) if is_sum else np.asarray(np.nan)
                 return self.values(column._replace(part=part) if column.part == "inclusive" else column)
 
             return formula.evaluate(lookup)

@@ -1,6 +1,7 @@
 """What was found in a profile's machine code. The code itself is not saved."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from itertools import chain
 
 from whystall.profile.code import Code, Inspection, Wait
@@ -28,15 +29,23 @@ class SavedCode:
         has_weights = all(len(wait.weights) in (0, len(wait.producers)) for wait in saved.waits)
         file.require(has_weights, "a wait's weights do not fit its producers")
         self._saved = saved
+        # Each kernel asks for its own instructions, and must not pay for the others'.
+        self._waits, self._problems = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
+        for number, wait in enumerate(saved.waits):
+            self._waits[wait.waiter].append(number)
+        for number, problem in enumerate(saved.problems):
+            for context in problem.contexts:
+                self._problems[context].append(number)
 
     def inspect(self, contexts: Collection[int]) -> Inspection:
-        wanted, saved = set(contexts), self._saved
+        saved = self._saved
+        waits = (saved.waits[number] for number in _numbers_at(self._waits, contexts))
         return Inspection(
             saved.text,
-            [
-                Wait(wait.waiter, wait.cause, wait.producers, tuple(wait.weights))
-                for wait in saved.waits
-                if wait.waiter in wanted
-            ],
-            [problem.message for problem in saved.problems if not wanted.isdisjoint(problem.contexts)],
+            [Wait(wait.waiter, wait.cause, wait.producers, tuple(wait.weights)) for wait in waits],
+            [saved.problems[number].message for number in _numbers_at(self._problems, contexts)],
         )
+
+
+def _numbers_at(by_context: Mapping[int, list[int]], contexts: Collection[int]) -> list[int]:
+    return sorted({number for context in contexts for number in by_context.get(context, ())})

@@ -2,6 +2,7 @@
 
 import mmap
 import struct
+from functools import partial
 from typing import Any, BinaryIO
 
 import msgspec
@@ -9,7 +10,9 @@ import numpy as np
 import zstandard
 from numpy.typing import ArrayLike, NDArray
 
+from whystall import limits
 from whystall.errors import InputError
+from whystall.profile.allowance import Allowance
 from whystall.profile.arrays import Floats, Ints
 from whystall.profile.saved import versions
 from whystall.profile.saved.schema import Manifest, Part
@@ -21,6 +24,8 @@ _TRAILER = struct.Struct(f"<Q{len(_END)}s")
 _ITEM_BYTES = 8
 # A part that compresses better is padded. So the size of a file bounds what a reader must allocate.
 _MOST_EXPANSION = 256
+# In memory an item of the manifest takes up to a hundred bytes, though it be as short as {}.
+_ITEMS_ALWAYS_ALLOWED, _ITEMS_FOR_EACH_BYTE = 1 << 22, 16
 _EMPTY = bytes.fromhex("28b52ffd240001000099e9d851")
 
 
@@ -61,6 +66,11 @@ class Unpacker:
     def __init__(self, data: bytes | mmap.mmap, name: str) -> None:
         self._data, self._name = data, name
         self._decompressor = zstandard.ZstdDecompressor()
+        self._unread = Allowance(len(data), "parts", self._damaged)
+        self._read: dict[int, Part] = {}
+
+    def allowance(self, always: int, for_each_byte: int, what: str) -> Allowance:
+        return Allowance(always + for_each_byte * len(self._data), what, partial(InputError, self._name))
 
     def manifest(self) -> Manifest:
         version, end = self._version(), len(self._data) - _TRAILER.size
@@ -68,6 +78,8 @@ class Unpacker:
             raise InputError(self._name, "the saved profile is truncated: its end is missing")
         start, _ = _TRAILER.unpack_from(self._data, end)
         text = self._part(Part(start, end - start))
+        items = self.allowance(_ITEMS_ALWAYS_ALLOWED, _ITEMS_FOR_EACH_BYTE, "items in its manifest")
+        items.spend(sum(map(text.count, b",[{")))
         try:
             fields = msgspec.json.decode(text, type=dict[str, Any])
             versions.upgrade(fields, version)
@@ -112,10 +124,15 @@ class Unpacker:
 
     def _part(self, part: Part) -> bytes:
         self.require(0 < part.size <= len(self._data) - part.offset, "a part lies outside the file")
+        # Each mention in the manifest counts once, so many that name the same bytes are refused.
+        if id(part) not in self._read:
+            self._read[id(part)] = part
+            self._unread.spend(part.size)
         stored = self._data[part.offset : part.offset + part.size]
         try:
             frame = zstandard.get_frame_parameters(stored)
-            is_plausible = frame.has_checksum and frame.content_size <= part.size * _MOST_EXPANSION
+            most = min(part.size * _MOST_EXPANSION, limits.DECOMPRESSED_BYTES)
+            is_plausible = frame.has_checksum and frame.content_size <= most
             self.require(is_plausible, "a part declares an impossible size")
             data = self._decompressor.decompress(stored)
         except zstandard.ZstdError as error:

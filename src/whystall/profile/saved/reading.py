@@ -26,6 +26,7 @@ _COLUMN_PARTS = {
     "n",
     "nonzero",
 }
+_MASKS_ALWAYS_ALLOWED, _MASKS_FOR_EACH_BYTE = 1 << 28, 256
 
 
 def read(data: bytes | mmap.mmap, name: str) -> Profile:
@@ -38,6 +39,9 @@ def read(data: bytes | mmap.mmap, name: str) -> Profile:
     file.require([m.name for m in saved.metrics] == list(saved.values), "its metrics and values do not match")
     last_tracks = (block.last_track for blocks in saved.values.values() for block in blocks)
     file.require(max(last_tracks, default=0) < len(tracks), "the tracks of its values are out of range")
+    file.require(all(saved.derived.values()) and all(saved.columns), "a formula or a column's name is empty")
+    masks = file.allowance(_MASKS_ALWAYS_ALLOWED, _MASKS_FOR_EACH_BYTE, "metrics times tracks")
+    masks.spend(len(saved.metrics) * len(tracks))
     return Profile(
         contexts=contexts,
         tracks=tracks,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from whystall.profile.arrays import Ints
+from whystall.profile.arrays import LARGEST_VALUE, Ints
 from whystall.profile.saved import schema
 from whystall.profile.saved.container import Packer, Unpacker
 from whystall.profile.values import Entries, MemoryValues
@@ -36,11 +36,10 @@ def pack_entries(packer: Packer, entries: Entries) -> schema.Entries:
 
 def unpack_entries(file: Unpacker, saved: schema.Entries, metric: str, tracks: int, places: int) -> Entries:
     track = file.indices(saved.track, f"the tracks of {metric}", tracks)
-    return Entries(
-        track,
-        file.indices(saved.context, f"the places of {metric}", places, len(track)),
-        file.floats(saved.value, f"the values of {metric}", len(track)),
-    )
+    context = file.indices(saved.context, f"the places of {metric}", places, len(track))
+    value = file.floats(saved.value, f"the values of {metric}", len(track))
+    file.require(not (np.abs(value) >= LARGEST_VALUE).any(), f"a value of {metric} is far too large")
+    return Entries(track, context, value)
 
 
 class SavedValues:

@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from whystall.inputs import Input
 from whystall.profile import Profile
-from whystall.readers.inputs import Input, open_input
+from whystall.readers.hpctoolkit.members import find_member, open_member
 
 FORMATS = "HPCToolkit databases"
-COMPANIONS: tuple[str, ...] = (".db", ".xml", ".metric-db")
+COMPANIONS: tuple[str, ...] = (".db", ".xml", ".metric-db", ".gz", ".xz", ".zst")
 
 _XML = re.compile(rb"<(!DOCTYPE )?HPCToolkitExperiment|\AHPCPROF-metricdb")
 _XML_HEAD_BYTES = 4096
@@ -16,7 +17,7 @@ _XML_HEAD_BYTES = 4096
 
 def recognizes(file: Input) -> bool:
     if file.is_folder:
-        return any((_folder(file) / name).is_file() for name in ("meta.db", "experiment.xml"))
+        return any(find_member(_folder(file), name) for name in ("meta.db", "experiment.xml"))
     return file.starts_with(b"HPCTOOLKIT") or bool(_XML.search(file.data[:_XML_HEAD_BYTES]))
 
 
@@ -29,10 +30,10 @@ def read(files: Sequence[Input]) -> Profile:
         if _folder(other).resolve() != _folder(file).resolve():
             raise other.error(f"it is another database than {file.name}, and they cannot be read as one run")
     folder = _folder(file)
-    if file.starts_with(b"HPCTOOLKIT") or (file.is_folder and (folder / "meta.db").is_file()):
+    if file.starts_with(b"HPCTOOLKIT") or (file.is_folder and find_member(folder, "meta.db")):
         return assemble.assemble(v4.read(folder))
     is_xml = not file.is_folder and not file.starts_with(b"HPCPROF")
-    return assemble.assemble(xml_database.read(file if is_xml else open_input(folder / "experiment.xml")))
+    return assemble.assemble(xml_database.read(file if is_xml else open_member(folder, "experiment.xml")))
 
 
 def _folder(file: Input) -> Path:

@@ -1,6 +1,7 @@
 """Reads the structures of a version 4 file, and never past its end."""
 
 import struct
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whystall.errors import InputError
-from whystall.readers.inputs import open_input
+from whystall.profile.allowance import Allowance
+from whystall.readers.hpctoolkit.members import open_member
 
 _MAJOR_VERSION = 4
 _SECTIONS_START = 0x10
+# No tables overlap, and strings share at most their ends.
+_BYTES_READ_FOR_EACH_BYTE = 4
 
 
 class BinaryFile:
-    def __init__(self, path: Path, format_id: bytes, footer: bytes) -> None:
-        self._file = open_input(path)
+    def __init__(self, folder: Path, name: str, format_id: bytes, footer: bytes) -> None:
+        self._file = open_member(folder, name)
         self._data = self._file.data
+        self._strings = {0: ""}
+        self._bytes = Allowance(_BYTES_READ_FOR_EACH_BYTE * len(self), "tables and strings", self.damaged)
         if not b"HPCTOOLKIT".startswith(self._data[:10]) or not format_id.startswith(self._data[10:14]):
-            raise self._file.error(f"it is not HPCToolkit's {path.name}")
+            raise self._file.error(f"it is not HPCToolkit's {name}")
         if self._data[-len(footer) :] != footer:
             raise self._file.error("the file is truncated: it lacks its footer")
         (major,) = self.unpack("B", 0x0E)
@@ -49,6 +55,7 @@ class BinaryFile:
             raise self.damaged(
                 f"the table at {start:,}, of {count:,} rows of {stride} bytes, is out of range"
             )
+        self._bytes.spend(count * stride)
         return {at: self.unpack(layout, at) for at in (start + n * stride for n in range(count))}
 
     def array(self, dtype: np.dtype[Any], start: int, count: int) -> NDArray[Any]:
@@ -59,7 +66,11 @@ class BinaryFile:
 
     def string(self, offset: int) -> str:
         """Empty for a null pointer."""
-        end = self._data.find(b"\0", offset) if offset < len(self._data) else -1
-        if end < 0:
-            raise self.damaged(f"the string at {offset:,} is out of range")
-        return self._data[offset:end].decode(errors="replace") if offset else ""
+        if offset not in self._strings:
+            end = self._data.find(b"\0", offset) if offset < len(self._data) else -1
+            if end < 0:
+                raise self.damaged(f"the string at {offset:,} is out of range")
+            self._bytes.spend(end - offset)
+            # Equal strings are then compared without being read.
+            self._strings[offset] = sys.intern(self._data[offset:end].decode(errors="replace"))
+        return self._strings[offset]

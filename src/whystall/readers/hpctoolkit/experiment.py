@@ -1,6 +1,6 @@
 """Parses experiment.xml in one pass, without recursion."""
 
-import math
+import sys
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -8,17 +8,19 @@ from xml.parsers import expat
 
 import numpy as np
 
+from whystall.inputs import Input
 from whystall.profile import ROOT, Kind
-from whystall.profile.arrays import Floats, Ints
+from whystall.profile.arrays import LARGEST_VALUE, Floats, Ints
 from whystall.profile.contexts import ContextsBuilder
 from whystall.readers.hpctoolkit.database import source_path
-from whystall.readers.inputs import Input
 
 _SCOPES = {"PF": Kind.CALL, "Pr": Kind.INLINED, "L": Kind.LOOP, "C": Kind.LINE, "S": Kind.LINE}
 _TABLES = {"LoadModule": "lm", "File": "f", "Procedure": "n"}
 # These mark where inlined code was called, or that code comes from another file.
 _NOT_FUNCTIONS = ("", "<inline>")
 _ROOT_ROW = 1
+# An attribute that the DTD declares is added to every element of its kind. HPCToolkit's has about 70.
+_MOST_DECLARED_ATTRIBUTES, _LONGEST_DEFAULT = 256, 256
 
 
 @dataclass
@@ -40,7 +42,11 @@ class Experiment:
         self._open: list[int] = []
         self._rows = {_ROOT_ROW: ROOT}
         self._values = defaultdict[str, tuple["array[int]", "array[float]"]](lambda: (array("q"), array("d")))
+        self._declared_attributes = 0
         self._parse()
+        ids = [metric.attributes["i"] for metric in self.metrics]
+        if len(set(ids)) < len(ids):
+            raise file.error("the file is damaged: two metrics have the same id")
         self.tree, self._index = self._builder.build()
 
     def column(self, metric_id: str) -> tuple[Ints, Floats]:
@@ -56,9 +62,10 @@ class Experiment:
         parser = expat.ParserCreate()
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.EntityDeclHandler = self._refuse_entity
+        parser.AttlistDeclHandler = self._count_attribute
         try:
             parser.Parse(self._file.data, False)
-        except (expat.ExpatError, KeyError, ValueError, IndexError, OverflowError) as error:
+        except (expat.ExpatError, LookupError, ValueError, OverflowError) as error:
             how = f"it lacks or misuses {error}" if isinstance(error, KeyError) else str(error)
             raise self._file.error(f"the file is damaged at line {parser.CurrentLineNumber}: {how}") from None
         try:
@@ -69,12 +76,19 @@ class Experiment:
     def _refuse_entity(self, name: str, *_: object) -> None:
         raise self._file.error(f"it declares the XML entity '{name}', which HPCToolkit never does")
 
+    def _count_attribute(
+        self, _tag: str, _name: str, _type: str, default: str | None, _required: int
+    ) -> None:
+        self._declared_attributes += 1
+        if self._declared_attributes > _MOST_DECLARED_ATTRIBUTES or len(default or "") > _LONGEST_DEFAULT:
+            raise self._file.error("its DTD declares more or longer attributes than HPCToolkit's ever does")
+
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         if tag == "M":
             contexts, values = self._values[attributes["n"]]
             contexts.append(self._open[-1])
             values.append(float(attributes["v"]))
-            if not math.isfinite(values[-1]):
+            if not abs(values[-1]) < LARGEST_VALUE:
                 contexts.pop(), values.pop()
         elif tag in _SCOPES:
             self._open.append(self._scope(_SCOPES[tag], attributes))
@@ -83,7 +97,7 @@ class Experiment:
 
     def _declare(self, tag: str, attributes: dict[str, str]) -> None:
         if tag in _TABLES:
-            self._names[_TABLES[tag]][attributes["i"]] = attributes["n"]
+            self._names[_TABLES[tag]][attributes["i"]] = sys.intern(attributes["n"])
         elif tag in ("Metric", "MetricDB") and attributes["i"] and attributes["n"]:
             (self.metrics if tag == "Metric" else self.thread_metrics).append(Declared(attributes))
         elif tag == "MetricFormula":

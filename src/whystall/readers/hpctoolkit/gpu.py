@@ -41,7 +41,8 @@ def add_kernels(database: Database) -> list[Subject]:
     if _ALL_SAMPLES not in metrics or not any(metrics[name].has_values for name in stalls):
         return []
     # GINS is samples times their period.
-    scale = _total(database, _TRUE_COUNT) / _total(database, _ALL_SAMPLES) or 1.0
+    samples, weighted = _total(database, _TRUE_COUNT), _total(database, _ALL_SAMPLES)
+    scale = samples / weighted if samples > 0 and weighted >= 1 else 1.0
     terms = {f"samples.{reason}": {name: scale} for name, reason in stalls.items()}
     terms["samples_not_issued"] = dict.fromkeys(stalls, scale)
     terms["samples.selected"] = {_ALL_SAMPLES: scale} | dict.fromkeys(stalls, -scale)

@@ -1,13 +1,13 @@
 """meta.db: the metrics and the tree of contexts. FORMATS.md, in a database, specifies it."""
 
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from whystall.profile import ROOT, Contexts, Kind
-from whystall.profile.arrays import Ints
 from whystall.profile.contexts import ContextsBuilder
 from whystall.readers.hpctoolkit.binary import BinaryFile
 from whystall.readers.hpctoolkit.database import source_path
@@ -18,6 +18,7 @@ _RELATIONS = {1: Kind.CALL, 2: Kind.INLINED}
 _LEXICAL_TYPES = {1: Kind.LOOP, 2: Kind.LINE, 3: Kind.INSTRUCTION}
 _CONTEXT_HEADER_SIZE, _DRAFT_CONTEXT_HEADER_SIZE = 0x20, 0x18
 _DRAFT_METRIC_SIZE = 0x18
+_LONGEST_FILE_NAME = 255
 _UNKNOWN_FUNCTION = "<unknown procedure>"
 # Ids are dense but for those of contexts that were left out of the tree.
 _MOST_IDS_FOR_EACH_BYTE, _IDS_ALWAYS_ALLOWED = 8, 1 << 24
@@ -40,8 +41,8 @@ class MetricIds(NamedTuple):
 
 
 class MetaDb:
-    def __init__(self, path: Path) -> None:
-        self._file = file = BinaryFile(path, b"meta", b"_meta.db")
+    def __init__(self, folder: Path) -> None:
+        self._file = file = BinaryFile(folder, "meta.db", b"meta", b"_meta.db")
         self.title = file.string(file.unpack("Q", file.section(_GENERAL))[0])
         names, count = file.unpack("QB", file.section(_ID_NAMES))
         self.label_names = [
@@ -54,7 +55,7 @@ class MetaDb:
         self._files = {at: source_path(path) for at, path in self._read_paths(_FILES).items()}
         self._functions = self._read_functions()
 
-    def tree(self) -> tuple[Contexts, Ints]:
+    def tree(self) -> tuple[Contexts, NDArray[np.int32]]:
         """The contexts, and the context of each id in profile.db, or -1 for an id that is not in the tree."""
         file, builder = self._file, ContextsBuilder()
         by_id = {0: ROOT}
@@ -72,7 +73,7 @@ class MetaDb:
         if max(by_id) > _IDS_ALWAYS_ALLOWED + _MOST_IDS_FOR_EACH_BYTE * len(file):
             raise file.damaged(f"the context id {max(by_id):,} is out of range")
         contexts, index = builder.build()
-        lookup = np.full(max(by_id) + 2, -1, dtype=np.int64)
+        lookup = np.full(max(by_id) + 2, -1, dtype=np.int32)
         lookup[list(by_id)] = index[list(by_id.values())]
         return contexts, lookup
 
@@ -183,4 +184,4 @@ class MetaDb:
 
 
 def _anonymous(module: str, offset: int) -> str:
-    return f"{PurePosixPath(module).name}+{offset:#x}" if module else _UNKNOWN_FUNCTION
+    return f"{module[-_LONGEST_FILE_NAME:].rpartition('/')[2]}+{offset:#x}" if module else _UNKNOWN_FUNCTION

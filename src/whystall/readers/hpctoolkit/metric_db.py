@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from whystall.profile.arrays import Floats
-from whystall.readers.inputs import open_input
+from whystall.inputs import open_input
+from whystall.profile.arrays import Floats, are_amounts
 
 _MAGIC = b"HPCPROF-metricdb"
 _SHAPE_START, _VALUES_START = 24, 32
@@ -31,6 +31,6 @@ def read_column(path: Path, column: int) -> Floats:
     values = np.frombuffer(file.data, ">f8", rows * columns, _VALUES_START)[column::columns].astype(
         np.float64
     )
-    if not np.isfinite(values).all():
-        raise file.error("the file is damaged: a value is not a number")
+    if not are_amounts(values):
+        raise file.error("the file is damaged: a value is not a number, or far too large")
     return values

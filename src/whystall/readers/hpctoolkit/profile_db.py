@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from whystall.profile.arrays import Floats, Ints
+from whystall.profile.arrays import Floats, Ints, are_amounts
 from whystall.readers.hpctoolkit.binary import BinaryFile
 
 _VALUE = np.dtype([("metric", "<u2"), ("value", "<f8")])
@@ -15,11 +15,13 @@ _ID_SIZE = 16
 
 
 class ProfileDb:
-    def __init__(self, path: Path, label_names: Sequence[str]) -> None:
-        self._file = file = BinaryFile(path, b"prof", b"_prof.db")
+    def __init__(self, folder: Path, label_names: Sequence[str]) -> None:
+        self._file = file = BinaryFile(folder, "profile.db", b"prof", b"_prof.db")
         start, count, size = file.unpack("QIB", file.section(0))
         # Early files end before the flags, and have no summary but the first.
         rows = list(file.table("QQI4xQQ" + "I" * (size > 0x28), start, count, size).values())
+        if sum(row[0] * _VALUE.itemsize + row[2] * _INDEX.itemsize for row in rows) > len(file):
+            raise file.damaged("its profiles declare more values than it holds")
         self._summary = rows[0][:4] if rows else None
         threads = [
             (self._labels(row[4], label_names), row[:4]) for row in rows[1:] if not sum(row[5:]) & _IS_SUMMARY
@@ -46,12 +48,15 @@ class ProfileDb:
         index = self._file.array(_INDEX, index_start, index_count)
         bounds = np.append(index["start"].astype(np.int64), value_count)
         lengths, ids = np.diff(bounds), index["context"].astype(np.int64)
-        if bounds[0] or (lengths < 0).any() or (np.diff(ids) <= 0).any():
+        is_in_range = not bounds[0] and (index["start"] <= value_count).all()
+        if not is_in_range or (lengths < 0).any() or (np.diff(ids) <= 0).any():
             raise self._file.damaged(f"the index at {index_start:,} is out of order or out of range")
         wanted = np.flatnonzero(values["metric"] == metric_id)
         found = values["value"][wanted]
-        if not np.isfinite(found).all():
-            raise self._file.damaged(f"a value in the block at {value_start:,} is not a number")
+        if not are_amounts(found):
+            raise self._file.damaged(
+                f"a value in the block at {value_start:,} is not a number, or far too large"
+            )
         return np.repeat(ids, lengths)[wanted], found
 
     def _labels(self, pointer: int, names: Sequence[str]) -> dict[str, int]:

@@ -5,31 +5,29 @@ from typing import Any
 
 import yaml
 
-from whystall.errors import FormulaError
+from whystall.errors import FormulaError, InputError
 from whystall.formulas import Formula
+from whystall.inputs import open_input
 from whystall.profile import Caveat
+from whystall.readers.hpctoolkit import bounded_yaml
 from whystall.readers.hpctoolkit.database import Database
 
 # Other variants are statistics, which our own accumulators compute.
 _OF_SUMS = ("Sum", "")
 _INFIX = {"+": "+", "-": "-", "*": "*", "/": "/", "^": "^", "prod": "*"}
-# Aliases let a small file stand for an enormous formula.
-_MOST_NODES, _LONGEST_FORMULA = 100_000, 10_000
-_NOT_A_TAXONOMY = (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, RecursionError, OSError)
+_LONGEST_FORMULA = 10_000
+_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
 def add_derived_metrics(database: Database, path: Path) -> None:
-    if not path.is_file():
-        return
     try:
-        document = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        document = bounded_yaml.load(open_input(path).data[:])
         waiting = list(document.get("roots") or [])[::-1]
-        for _ in range(_MOST_NODES):
-            if waiting:
-                node = waiting.pop()
-                waiting += list(node.get("children") or [])[::-1]
-                _add(database, str(node["name"]), node)
-    except _NOT_A_TAXONOMY as error:
+        while waiting:
+            node = waiting.pop()
+            waiting += list(node.get("children") or [])[::-1]
+            _add(database, str(node["name"]), node)
+    except (InputError, yaml.YAMLError, *_WRONG_SHAPE) as error:
         problem = " ".join(str(error).split())
         database.caveats.append(
             Caveat("not-counted", f"{path}: its derived metrics cannot be read ({problem}).")

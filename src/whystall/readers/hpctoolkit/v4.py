@@ -10,20 +10,21 @@ from whystall.profile import ROOT, Caveat
 from whystall.profile.arrays import Floats, Ints
 from whystall.readers.hpctoolkit.database import Database, Recorded
 from whystall.readers.hpctoolkit.exclusive import DOUBLE_PRECISION, Exclusive
+from whystall.readers.hpctoolkit.members import find_member
 from whystall.readers.hpctoolkit.meta_db import MetaDb
 from whystall.readers.hpctoolkit.profile_db import ProfileDb
 from whystall.readers.hpctoolkit.taxonomy import add_derived_metrics
 
 
 def read(folder: Path) -> Database:
-    meta = MetaDb(folder / "meta.db")
-    profiles = ProfileDb(folder / "profile.db", meta.label_names)
+    meta = MetaDb(folder)
+    profiles = ProfileDb(folder, meta.label_names)
     tree, context_of = meta.tree()
     exclusive = Exclusive(tree, DOUBLE_PRECISION)
 
     def of_track(metric_id: int, is_inclusive: bool, track: int) -> tuple[Ints, Floats]:
         ids, values = profiles.values(track, metric_id)
-        contexts = context_of[np.minimum(ids, len(context_of) - 1)]
+        contexts = context_of[np.minimum(ids, len(context_of) - 1)].astype(np.int64)
         if not is_inclusive:
             return np.maximum(contexts, ROOT), values
         # The value of a context that is not in the tree is in that of its parent too.
@@ -34,15 +35,20 @@ def read(folder: Path) -> Database:
         return contexts, own
 
     summed, metrics = profiles.summed_ids(), {}
+    ids = set()
     for name, (by_scope, sums) in meta.metrics.items():
         if scope := next((scope for scope in ("execution", "point") if scope in by_scope), None):
+            if by_scope[scope] in ids:
+                raise InputError(str(folder / "meta.db"), "the file is damaged: two metrics have the same id")
+            ids.add(by_scope[scope])
             reader = partial(of_track, by_scope[scope], scope == "execution")
             metrics[name] = Recorded(reader, not sums or not summed.isdisjoint(sums.values()))
     database = Database(meta.title or folder.resolve().name, folder, tree, profiles.labels, metrics)
-    names = [tree.strings[function] for function in tree.function[tree.is_frame].tolist()]
-    if sum("+0x" in name for name in names) > len(names) / 2:
+    is_address = np.array(["+0x" in name for name in tree.strings])[tree.function[tree.is_frame]]
+    if is_address.sum() > len(is_address) / 2:
         problem = "Most calls are known only by an address, so one function may have many rows."
         advice = "Run `hpcstruct` before `hpcprof`, or use `whystall top --by module`."
         database.caveats.append(Caveat("no-lines", f"{problem} {advice}"))
-    add_derived_metrics(database, folder / "metrics" / "default.yaml")
+    if taxonomy := find_member(folder / "metrics", "default.yaml"):
+        add_derived_metrics(database, taxonomy)
     return database

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,17 +10,23 @@ from pathlib import Path
 import numpy as np
 
 from whystall.errors import InputError
+from whystall.inputs import Input
 from whystall.profile import ROOT, Caveat, Column, Spread, Summary
+from whystall.profile.allowance import Allowance
 from whystall.profile.arrays import Floats, Ints, sum_by
 from whystall.readers.hpctoolkit import metric_db
 from whystall.readers.hpctoolkit.database import Database, Recorded
 from whystall.readers.hpctoolkit.exclusive import DOUBLE_PRECISION, Exclusive
 from whystall.readers.hpctoolkit.experiment import Experiment
+from whystall.readers.hpctoolkit.members import thread_files
 from whystall.readers.hpctoolkit.xml_columns import XmlColumn, describe
-from whystall.readers.inputs import Input
 
 # The XML has six digits, so a whole and its parts may each be off by 5e-6.
 _XML_PRECISION = 1e-5
+_MOST_SOURCES = 1 << 32
+# Values are sparse in the file, but a metric has a spread for every context, and a column for every thread.
+_CELLS_ALWAYS_ALLOWED, _CELLS_FOR_EACH_BYTE = 1 << 22, 4
+_NO_VALUES = np.zeros(0, np.int64), np.zeros(0)
 
 
 def read(file: Input) -> Database:
@@ -29,47 +36,54 @@ def read(file: Input) -> Database:
     database = Database(experiment.title or file.name, folder, experiment.tree, [], {})
     _add_names(database, columns)
     sums = [column for column in columns if column.holds == "sum" and column.metric not in database.derived]
-    paths = sorted(folder.glob("*.metric-db")) if folder and experiment.thread_metrics else []
-    _add_xml_values(database, experiment, sums)
+    paths = thread_files(folder) if folder and experiment.thread_metrics else []
+    most = _CELLS_ALWAYS_ALLOWED + _CELLS_FOR_EACH_BYTE * len(file.data)
+    cells = Allowance(most, "metrics times contexts or threads", file.error)
+    _add_xml_values(database, experiment, sums, cells)
     if paths:
         _use_thread_files(database, experiment, paths)
     if database.labels == [{}]:
-        database.summary = _summary(experiment, columns)
+        database.summary = _summary(experiment, columns, _sources(file, experiment, columns), cells)
     return database
 
 
 def _add_names(database: Database, columns: Sequence[XmlColumn]) -> None:
     for column in columns:
         if column.holds == "view":
-            database.derived.setdefault(column.metric, column.formula)
+            database.derived.setdefault(column.metric, column.formula or "missing")
         if column.shown:
             meaning = Column(column.metric, column.shown)
             order = [f"#{column.order}"] if column.order and column.order.isdecimal() else []
             database.columns |= dict.fromkeys([f"${column.id}", column.name, *order], meaning)
 
 
-def _add_xml_values(database: Database, experiment: Experiment, sums: Sequence[XmlColumn]) -> None:
+def _add_xml_values(
+    database: Database, experiment: Experiment, sums: Sequence[XmlColumn], cells: Allowance
+) -> None:
     """One track for the sum of all threads, or else one for each thread that has columns."""
-    sums = [column for column in sums if column.labels] or sums
-    database.labels = [dict(labels) for labels in dict.fromkeys(tuple(c.labels.items()) for c in sums)] or [
-        {}
-    ]
-    for metric in dict.fromkeys(column.metric for column in sums):
+    tracks: dict[tuple[tuple[str, str], ...], int] = {}
+    by_metric = defaultdict[str, defaultdict[int, list[XmlColumn]]](lambda: defaultdict(list))
+    for column in [column for column in sums if column.labels] or sums:
+        by_metric[column.metric][tracks.setdefault(tuple(column.labels.items()), len(tracks))].append(column)
+    database.labels = [dict(labels) for labels in tracks] or [{}]
+    cells.spend(len(by_metric) * len(tracks))
+    exclusive = Exclusive(experiment.tree, _XML_PRECISION)
+    for metric, columns in by_metric.items():
         by_track = [
-            _own_values(experiment, [c for c in sums if c.metric == metric and c.labels == labels])
-            for labels in database.labels
+            _own_values(experiment, exclusive, columns[track]) if track in columns else _NO_VALUES
+            for track in range(len(tracks))
         ]
-        database.metrics[metric] = Recorded(by_track.__getitem__, any(values.any() for _, values in by_track))
+        database.metrics[metric] = Recorded(by_track.__getitem__, any(by_track[n][1].any() for n in columns))
 
 
-def _own_values(experiment: Experiment, columns: Sequence[XmlColumn]) -> tuple[Ints, Floats]:
+def _own_values(
+    experiment: Experiment, exclusive: Exclusive, columns: Sequence[XmlColumn]
+) -> tuple[Ints, Floats]:
     by_scope = {column.scope: experiment.column(column.id) for column in reversed(columns)}
     tree = experiment.tree
     if "inclusive" in by_scope:
-        return Exclusive(tree, _XML_PRECISION)(*by_scope["inclusive"])
-    contexts, values = (
-        by_scope.get("nil") or by_scope.get("exclusive") or (np.zeros(0, np.int64), np.zeros(0))
-    )
+        return exclusive(*by_scope["inclusive"])
+    contexts, values = by_scope.get("nil") or by_scope.get("exclusive") or _NO_VALUES
     # An exclusive column repeats a statement's value on its loop and its function.
     kept = (tree.end[contexts] == contexts + 1) | ("nil" in by_scope)
     return contexts[kept], values[kept]
@@ -90,11 +104,12 @@ def _use_thread_files(database: Database, experiment: Experiment, paths: Sequenc
         return exclusive(contexts[nonzero], values[rows][nonzero])
 
     metrics = {}
-    for declared in experiment.thread_metrics:
-        column, number = describe(declared), declared.attributes.get("db-id", "")
+    by_number = {declared.attributes.get("db-id", ""): declared for declared in experiment.thread_metrics}
+    for number, declared in by_number.items():
+        column = describe(declared)
         if (
             column.scope == "inclusive"
-            and re.fullmatch("[0-9]+", number)
+            and re.fullmatch("0|[1-9][0-9]{0,9}", number)
             and column.metric not in database.derived
         ):
             total = sum(_first(metric_db.read_column(path, int(number))) for path in paths)
@@ -114,18 +129,25 @@ def _first(values: Floats) -> float:
     return float(values[ROOT]) if len(values) else 0.0
 
 
-def _summary(experiment: Experiment, columns: Sequence[XmlColumn]) -> Summary:
+def _sources(file: Input, experiment: Experiment, columns: Sequence[XmlColumn]) -> int | None:
     counts = [
         experiment.column(column.id)[1].max(initial=0) for column in columns if column.holds == "sources"
     ]
-    sources = int(max(counts, default=0)) or None
+    if (sources := max(counts, default=0)) > _MOST_SOURCES:
+        raise file.error(f"it sums {sources:g} threads, which is more than the limit of {_MOST_SOURCES:,}")
+    return int(sources) or None
+
+
+def _summary(
+    experiment: Experiment, columns: Sequence[XmlColumn], sources: int | None, cells: Allowance
+) -> Summary:
+    inclusive = {(c.metric, c.holds): c for c in reversed(columns) if c.scope == "inclusive"}
+    metrics = dict.fromkeys(column.metric for column in columns if column.holds in ("min", "max", "squares"))
+    cells.spend(len(metrics) * len(experiment.tree))
     spreads = {}
-    for metric in dict.fromkeys(
-        column.metric for column in columns if column.holds in ("min", "max", "squares")
-    ):
-        found = {c.holds: c for c in reversed(columns) if c.metric == metric and c.scope == "inclusive"}
+    for metric in metrics:
         total, least, most, squares = (
-            _dense(experiment, found.get(part)) for part in ("sum", "min", "max", "squares")
+            _dense(experiment, inclusive.get((metric, part))) for part in ("sum", "min", "max", "squares")
         )
         spreads[metric] = _spread(sources or math.nan, total, least, most, squares)
     return Summary(sources, spreads)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from whystall.hardware.opcodes import scoreboard_of
@@ -12,6 +13,8 @@ from whystall.symbols.disassembly import DisassemblyError, Instruction, disassem
 from whystall.symbols.scoreboard import Scoreboards
 
 _VOLTA = 70
+# Each failure is a run of nvdisasm, which is slow to start.
+_MOST_FAILURES = 64
 
 
 class _Placed(NamedTuple):
@@ -28,35 +31,53 @@ class ReportCode:
             for listing, ids in contexts.items()
             for routine in listing.routines
         ]
+        self._failures, self._last_failure = 0, ""
 
     def inspect(self, contexts: Collection[int]) -> Inspection:
         wanted = set(contexts)
         by_sm = defaultdict[int, dict[int, _Placed]](dict)
-        for placed in self._routines:
-            routine = placed.routine
-            if not wanted.isdisjoint(placed.contexts) and not is_blank(routine.code):
-                by_sm[routine.sm][placed.contexts[0]] = placed
+        for number in sorted({n for context in wanted for n in self._routines_at.get(context, ())}):
+            placed = self._routines[number]
+            if not is_blank(placed.routine.code):
+                by_sm[placed.routine.sm][placed.contexts[0]] = placed
         text, waits, problems = dict[int, str](), list[Wait](), list[str]()
         for sm, routines in by_sm.items():
-            for placed, instructions in _decode(list(routines.values()), sm, problems):
+            for placed, instructions in self._decode(list(routines.values()), sm, problems):
                 text |= dict(zip(placed.contexts, _named(instructions, placed.routine), strict=True))
-                waits += _waits(placed, instructions, wanted)
+                try:
+                    waits += list(_waits(placed, instructions, wanted))
+                except DisassemblyError as error:
+                    problems.append(str(error))
         return Inspection(text, waits, list(dict.fromkeys(problems)))
 
+    @cached_property
+    def _routines_at(self) -> Mapping[int, list[int]]:
+        """Each kernel asks for its own instructions, and must not pay for the others'."""
+        by_context = defaultdict(list)
+        for number, placed in enumerate(self._routines):
+            for context in placed.contexts:
+                by_context[context].append(number)
+        return by_context
 
-def _decode(routines: list[_Placed], sm: int, problems: list[str]) -> list[tuple[_Placed, list[Instruction]]]:
-    if sm < _VOLTA:
-        problems.append("that needs code for Volta or later")
-        return []
-    try:
-        return list(zip(routines, disassemble([placed.routine.code for placed in routines], sm), strict=True))
-    except DisassemblyError as error:
-        if len(routines) == 1:
-            problems.append(str(error))
+    def _decode(
+        self, routines: list[_Placed], sm: int, problems: list[str]
+    ) -> list[tuple[_Placed, list[Instruction]]]:
+        if sm < _VOLTA:
+            problems.append("that needs code for Volta or later")
             return []
-    # One function that it cannot read must not cost the others.
-    half = len(routines) // 2
-    return _decode(routines[:half], sm, problems) + _decode(routines[half:], sm, problems)
+        if self._failures >= _MOST_FAILURES:
+            problems.append(self._last_failure)
+            return []
+        try:
+            return list(zip(routines, disassemble([each.routine.code for each in routines], sm), strict=True))
+        except DisassemblyError as error:
+            self._failures, self._last_failure = self._failures + 1, str(error)
+        if len(routines) == 1:
+            problems.append(self._last_failure)
+            return []
+        # One function that it cannot read must not cost the others.
+        half = len(routines) // 2
+        return self._decode(routines[:half], sm, problems) + self._decode(routines[half:], sm, problems)
 
 
 def _named(instructions: Sequence[Instruction], routine: Routine) -> Iterator[str]:

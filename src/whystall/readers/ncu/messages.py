@@ -52,5 +52,10 @@ def numbers(values: Any) -> Any:
     return values.u64 or values.doubles or values.u32 or values.floats
 
 
+def addresses(values: Any) -> Any:
+    """The list in a `Values`, if it is of whole numbers."""
+    return values.u64 or values.u32
+
+
 def text(field: bytes) -> str:
     return field.decode(errors="replace")

@@ -1,21 +1,26 @@
 """Reads the launches of a binary report."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from whystall.inputs import Input
 from whystall.profile import Caveat
-from whystall.readers.inputs import Input
+from whystall.profile.allowance import Allowance
+from whystall.profile.arrays import LARGEST_VALUE, are_amounts
 from whystall.readers.ncu.container import Container
 from whystall.readers.ncu.launch import Launch, Run
-from whystall.readers.ncu.messages import numbers, text
+from whystall.readers.ncu.messages import addresses, numbers, text
 from whystall.readers.ncu.modules import Modules
 from whystall.readers.ncu.translate import DEVICE_NAME, is_used
 from whystall.symbols.names import demangle
 
 _FUNCTION_ADDRESSES = "launch__function_pcs"
 _OPCODES = "sass__inst_executed_per_opcode"
+# Stall reasons may have any name, and each gets a column with a row for every launch.
+_MOST_METRICS, _LONGEST_METRIC = 2000, 256
+# A metric may name one instruction, and yet gets a value for each.
+_VALUES_ALWAYS_ALLOWED, _VALUES_FOR_EACH_BYTE = 1 << 26, 32
 
 
 def recognizes(file: Input) -> bool:
@@ -25,10 +30,10 @@ def recognizes(file: Input) -> bool:
 def read(file: Input, run: Run) -> list[Launch]:
     """Adds embedded source text and caveats to the run."""
     container = Container(file)
-    special = {DEVICE_NAME, _FUNCTION_ADDRESSES, _OPCODES}
-    wanted = {index: name for index, name in enumerate(container.strings) if name in special or is_used(name)}
-    modules = Modules(container.sources())
-    launches = [_launch(n, result, wanted, modules) for n, result in enumerate(container.results())]
+    wanted, modules = _wanted(file, container.strings), Modules(container.sources(), file)
+    most = _VALUES_ALWAYS_ALLOWED + _VALUES_FOR_EACH_BYTE * len(file.data)
+    cells = Allowance(most, "values by instruction", file.error)
+    launches = [_launch(n, result, wanted, modules, cells) for n, result in enumerate(container.results())]
     if not launches:
         raise file.error(
             "it holds only ranges of launches, which whystall does not read. Record with --replay-mode kernel"
@@ -46,7 +51,19 @@ def read(file: Input, run: Run) -> list[Launch]:
     return launches
 
 
-def _launch(number: int, result: Any, wanted: dict[int, str], modules: Modules) -> Launch:
+def _wanted(file: Input, strings: list[str]) -> dict[int, str]:
+    special = {DEVICE_NAME, _FUNCTION_ADDRESSES, _OPCODES}
+    wanted = {
+        index: name
+        for index, name in enumerate(strings)
+        if name in special or (len(name) <= _LONGEST_METRIC and is_used(name))
+    }
+    if len(set(wanted.values())) > _MOST_METRICS:
+        raise file.error(f"it has more metrics of stall reasons than the limit of {_MOST_METRICS:,}")
+    return wanted
+
+
+def _launch(number: int, result: Any, wanted: dict[int, str], modules: Modules, cells: Allowance) -> Launch:
     symbol = text(result.symbol or result.function)
     demangled = text(result.demangled)
     # NVIDIA's name drops the suffixes that tell OpenACC's kernels apart.
@@ -57,23 +74,21 @@ def _launch(number: int, result: Any, wanted: dict[int, str], modules: Modules) 
         launch.device = next(map(text, device.value.strings), None)
     if opcodes := metrics.pop(_OPCODES, None):
         keys, counts = opcodes.instances.keys.strings, numbers(opcodes.instances.values)
-        launch.opcodes = dict(zip(map(text, keys), counts, strict=False))
+        pairs = zip(map(text, keys), counts, strict=False)
+        launch.opcodes = {opcode: count for opcode, count in pairs if abs(count) < LARGEST_VALUE}
     functions = metrics.pop(_FUNCTION_ADDRESSES, None)
     for name, metric in metrics.items():
-        if value := numbers(metric.value):
+        if (value := numbers(metric.value)) and abs(value[0]) < LARGEST_VALUE:
             launch.metrics[name] = float(value[0])
-    loaded = modules.load(result.source.reference, launch, _addresses(functions))
-    if loaded:
+    # Its own value is a meaningless sum where there are several.
+    starts = list(addresses(functions.instances.values)) if functions else []
+    if loaded := modules.load(result.source.reference, launch, starts):
         launch.listing = loaded.listing
         for name, metric in metrics.items():
-            addresses, values = numbers(metric.instances.keys), numbers(metric.instances.values)
-            if addresses and len(addresses) == len(values):
-                column = loaded.spread(np.array(addresses, np.uint64), np.array(values, np.float64))
+            keys, values = addresses(metric.instances.keys), numbers(metric.instances.values)
+            if keys and len(keys) == len(values) and are_amounts(amounts := np.array(values, np.float64)):
+                column = loaded.spread(np.array(keys, np.uint64), amounts)
                 if column is not None:
+                    cells.spend(len(column))
                     launch.columns[name] = column
     return launch
-
-
-def _addresses(functions: Any) -> Sequence[int]:
-    # Its own value is a meaningless sum where there are several.
-    return [int(address) for address in numbers(functions.instances.values)] if functions else []

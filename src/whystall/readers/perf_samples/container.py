@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 from whystall.readers.perf_samples.text import blocks_of
 
 _BYTE_ORDERS = {b"PERFILE2": "<", b"2ELIFREP": ">"}
 _PIPE_HEADER_SIZE, _HEADER_SIZE = 16, 104
-_DATA_AT, _DATA_SIZE_AT, _FEATURES_AT = 40, 48, 72
+_ATTRIBUTES_AT, _DATA_SIZE_AT, _FEATURES_AT = 24, 48, 72
 _RECORD_HEADER_SIZE = 8
 
 
@@ -66,7 +66,11 @@ def _surviving_records(file: Input) -> range | None:
         return None
     if len(data) < _HEADER_SIZE:
         raise file.error("the file is truncated: it ends within its header")
-    start, size = struct.unpack_from(f"{order}QQ", data, _DATA_AT)
+    attributes, attributes_size, start, size = struct.unpack_from(f"{order}4Q", data, _ATTRIBUTES_AT)
+    if start < _HEADER_SIZE:
+        raise file.error("the file is damaged: its records start within its header")
+    if attributes + attributes_size > len(data):
+        raise file.error("the file is truncated: it ends before the description of its events does")
     if size and _has_its_features(file, order, start + size):
         return None
     end, limit = start, min(len(data), start + size) if size else len(data)
