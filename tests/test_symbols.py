@@ -32,6 +32,7 @@ def test_a_debug_build_is_recognised():
         ("(anonymous namespace)::add(int)", "add"),
         ("copy[v1,cw51](Array<long long, 1, C>)", "copy"),
         ("plain_name", "plain_name"),
+        ("net/http.(*conn).serve", "net/http.(*conn).serve"),
         ("a name with blanks", "a name with blanks"),
     ],
 )

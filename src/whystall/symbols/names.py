@@ -37,6 +37,9 @@ def _plain_rust(name: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def short_name(name: str) -> str:
     """A demangled name without its return type, template arguments and parameters."""
+    # In Go's `http.(*conn).serve`, the brackets hold the method's type.
+    if ".(*" in name and " " not in name:
+        return name
     short = _ANONYMOUS.sub("", name)
     for _ in range(_DEEPEST_BRACKETS):
         short, removed = _INNERMOST_BRACKETS.subn("", short)
