@@ -93,6 +93,8 @@ def test_any_file_names_its_trace(as_json, command, tmp_path, name):
         (b"SQLite format 3\0", "--output-format csv"),
         (b"Dispatch_ID,GPU_ID,Grid_Size,Kernel_Name\n0,2,64,k\n", "--pc-sampling-method"),
         (b'<?xml version="1.0"?>\n<cube version="3.0">', "cube3to4"),
+        (bytes(8) + b"\3" + bytes(15) + b"\x10\x27", "pprof -proto"),
+        (b"heap profile: 1: 512 [1: 512] @ heap/1048576\n", "pprof -proto"),
         (b"PK\3\4\x14\0", "unzip"),
         (b"BZh91AY&SY\xff", "bzcat"),
         (gzip.compress(b"d".ljust(257, b"\0") + b"ustar\0"), "tar -xf"),

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from whystall.cli.views import top, tree
 from whystall.errors import GateError, WhystallError
 from whystall.escaping import printable_lines
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 
 class _Tripped(click.ClickException):
     exit_code = 3
@@ -35,6 +38,8 @@ class _Whystall(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # No matrix is ever multiplied, and starting OpenBLAS's threads costs more than a small report.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Readers make millions of small objects that all stay. Searching them for cycles doubles the time.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
             with _flushing_output():
                 return super().invoke(ctx)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -160,7 +161,8 @@ class ContextsBuilder:
 
     def build(self) -> tuple[Contexts, Ints]:
         """The finished tree, and the index in it of each id that this builder gave out."""
-        columns = dict(zip(_Row._fields, np.array(self._rows, dtype=np.int64).T, strict=True))
+        table = np.fromiter(chain.from_iterable(self._rows), np.int64).reshape(len(self._rows), -1)
+        columns = dict(zip(_Row._fields, table.T, strict=True))
         index, size = _depth_first(columns["parent"].tolist())
         columns["parent"] = index[columns["parent"]]
         columns["end"] = index + size
