@@ -223,3 +223,19 @@ def test_missing_perf(command, save, monkeypatch, tmp_path):
 def test_a_folder_of_something_else(command, tmp_path):
     (tmp_path / "data").write_text("numbers")
     assert "folder" in command("top", tmp_path, exit_code=1)
+
+
+def test_a_module_s_name_is_no_file_of_options(program, lines, monkeypatch):
+    monkeypatch.chdir(program.parent)
+    program.with_name("options").write_text("--version")
+    assert_hot(lines(record(program.rename(program.with_name("@options")), "-g")))
+
+
+@pytest.mark.parametrize(
+    "make", [os.mkfifo, lambda path: path.symlink_to("/dev/zero")], ids=["pipe", "device"]
+)
+def test_a_module_that_is_no_file_is_not_read(program, lines, make):
+    path = record(program, "-g", "--no-buildid-cache")
+    program.unlink()
+    make(program)
+    assert "missing-file" in codes(lines(path))

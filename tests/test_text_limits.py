@@ -29,6 +29,7 @@ from whystall.symbols.ptx import parse_module
 
 LAUNCH = ("--grid", 1, "--block", 32, "--", "null")
 EXITING = [[[Row("EXIT")]]]
+UNWINDING = "".join(f"@%p1 bra L{n};" for n in reversed(range(101)))
 PACKINGS = {
     "gzip": gzip.compress,
     "xz": lzma.compress,
@@ -102,6 +103,11 @@ def test_a_gpu_file_s_dotted_key_under_a_cap(save):
         ("ld.u8 %r1, [g];", ".global .b8 g[2] = {1, 2, 3};", "g has more values than its 2 bytes hold"),
         ("exit;", ".func f(.param .b8 a[300000], .param .b8 b[300000]) {}", "parameters are larger"),
         ("call f;", ".func f() { .local .b8 a[200000]; call f; }", "its stack is past the limit"),
+        ("".join(f"L{n}: add.u32 %t, %t, 1;" for n in range(101)) + UNWINDING, "", "loops are nested deeper"),
+        ("call;", "", "it names no function"),
+        ("call malloc;", "", "the call does not fit malloc"),
+        ("add.u32 %r1, !%p1, 1;", "", "its operands are not understood"),
+        ("stmatrix.sync.aligned.m8n8.x1.b16 {%r1, %r2}, [%own];", "", "its address is not understood"),
         ("{" * 5000 + "}" * 5000, "", "braces are nested deeper than the limit"),
         (f"mov.b32 %r1, {'{' * 5000}1{'}' * 5000};", "", "cannot read the operand"),
         (f"ld.b32 %r1, {'[' * 5000}1{']' * 5000};", "", "cannot read the operand"),
@@ -125,6 +131,15 @@ def test_an_impossible_launch_bound_binds_nothing(sizes):
 def test_a_long_list_of_variables_does_not_recurse():
     top = "".join(f".global .u64 v{n}[2] = {{v{n + 1}, {n}}};" for n in range(1000)) + ".global .u64 v1000;"
     assert run("ld.u64 %d1, [v0]; ld.u32 %r1, [%d1+8]; st.u32 [%own], %r1;", top, block=1).out == [1]
+
+
+@pytest.mark.usefixtures("without_ptxas")
+def test_printf_s_width_is_bounded(capsys):
+    top = f".global .b8 text[] = {{{', '.join(map(str, b'%*s'))}, 0}}; .global .u32 values[4] = {{99999999}};"
+    body = """.param .b64 a, b; mov.u64 %d1, text; st.param.b64 [a], %d1;
+    mov.u64 %d1, values; st.param.b64 [b], %d1; call vprintf, (a, b);"""
+    run(body, top, block=1)
+    assert capsys.readouterr().err == "(null)".rjust(4096)
 
 
 def test_endless_inlining_keeps_the_outer_frames_and_the_innermost():
@@ -156,11 +171,13 @@ def test_what_a_trace_declares(save, text, problem):
     [
         (stat({"cycles": 10**40}), "line 1: no counter holds as much"),
         (stat({"cycles": 1}, {f"n{n}": 1 for n in range(501)}), "more than the limit of 500 causes"),
+        (stat({"cycles": 1} | {f"e{n}": 1 for n in range(5000)}), "a run has 5,001 events"),
         (TWO + "x" * (limits.LINE_LENGTH + 1), "longer than the limit"),
+        (gpgpusim.HEADER + "".join(f"{n}.ptx 1 : {'1 ' * 9}\n" for n in range(1001)), "1,000 PTX files"),
     ],
-    ids=["count", "causes", "line"],
+    ids=["count", "causes", "events", "line", "modules"],
 )
-def test_what_perf_cannot_have_written(save, text, problem):
+def test_what_no_profiler_writes(save, text, problem):
     with pytest.raises(WhystallError, match=problem):
         whystall.read(save(text))
 

@@ -30,7 +30,7 @@ def run(data):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "metrics.json")
         path.write_bytes(data)
-        str(whystall.analyze(_profile(), metrics_file=path))
+        str(whystall.analyze(_profile(), cpu="icelake", metrics_file=path))
 
 
 @cache

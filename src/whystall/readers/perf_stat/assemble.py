@@ -21,7 +21,7 @@ from whystall.readers.perf_stat.tally import Series, Tally, tally
 from whystall.readers.shares import RecordedShares
 
 _REMEDIES = {"causes": "Record with `whystall record cpu -- COMMAND`, or with `perf stat -M TopdownL1`."}
-_MOST_CAUSES, _MOST_PAIRS = 500, 20_000_000
+_MOST_CAUSES, _MOST_EVENTS, _MOST_PAIRS = 500, 5000, 20_000_000
 
 
 def assemble(files: Sequence[Input]) -> Profile:
@@ -121,8 +121,10 @@ def _check_size(file: Input, tallies: Sequence[Tally]) -> None:
     """A cause takes memory in every cell that has any, and an event on every track."""
     if len({share.printed.label.cause for part in tallies for share in part.shares}) > _MOST_CAUSES:
         raise file.error(f"it has percentages of more than the limit of {_MOST_CAUSES} causes")
-    events = len({series.event for part in tallies for series in part.series})
-    events = max(events, *(len(part.series) for part in tallies))
+    in_a_run = max(len(part.series) for part in tallies)
+    if in_a_run > _MOST_EVENTS:
+        raise file.error(f"a run has {in_a_run:,} events, which is past the limit of {_MOST_EVENTS:,}")
+    events = max(in_a_run, len({series.event for part in tallies for series in part.series}))
     tracks = sum(len({(row.place, row.cgroup) for row in part.run.rows}) for part in tallies)
     if events * tracks > _MOST_PAIRS:
         raise file.error(

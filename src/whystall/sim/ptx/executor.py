@@ -128,9 +128,11 @@ class Executor:
 
     def _call(self, block: Block, instruction: Instruction, call: Activation, lanes: Lanes) -> bool:
         """False if it is over already."""
-        operands = [*instruction.operands, Group(()), Group(())]
+        operands = [*instruction.operands, *[Group(())] * 3]
         results = cast("Group", operands.pop(0)).members if isinstance(operands[0], Group) else ()
         callee, listed, *_ = operands
+        if not isinstance(callee, str):
+            raise UnsupportedError("it names no function")
         arguments = listed.members if isinstance(listed, Group) else ()
         frame = self._calls[self._place[:-1]][0].frame
         if any(name not in frame for name in (*arguments, *results)):
@@ -138,7 +140,7 @@ class Executor:
         addresses = [call.base + frame[str(name)] for name in (*arguments, *results)]
         if callee not in block.operands.registers and callee not in self._program.loaded.functions:
             self._call_library(
-                str(callee), [str(name) for name in (*arguments, *results)], len(arguments), call, lanes
+                callee, [str(name) for name in (*arguments, *results)], len(arguments), call, lanes
             )
             return False
         if len(self._place) > 2 * _DEEPEST_CALLS:
@@ -163,16 +165,20 @@ class Executor:
     ) -> None:
         if name not in LIBRARY:
             raise UnsupportedError(f"the module does not define {short_name(demangle(name))}")
+        if arguments < LIBRARY[name]:
+            raise AccessError(_first(lanes), f"the call does not fit {name}")
         code = self._calls[self._place[:-1]][0]
         slots = [
             (call.base + code.frame[each], code.function.body.variables[each].size) for each in variables
         ]
         for thread in np.flatnonzero(lanes.mask).tolist():
             stack = self._batch.spaces.stack(thread)
-            values = [int.from_bytes(stack[at : at + size], "little") for at, size in slots[:arguments]]
+            values = [
+                int.from_bytes(stack[at : at + min(size, 8)], "little") for at, size in slots[:arguments]
+            ]
             result = call_library(name, values, self._batch, thread)
             for at, size in slots[arguments:]:
-                stack[at : at + size] = result.to_bytes(size, "little")
+                stack[at : at + size] = (result % (1 << 8 * size)).to_bytes(size, "little")
         self._batch.spaces.heap_changed()
 
     def _return(self, path: Place, lanes: Lanes) -> None:

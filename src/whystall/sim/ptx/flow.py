@@ -9,6 +9,7 @@ predecessors and each loop in one piece, threads that parted at a branch then jo
 Every way back to a loop's head leads through one empty latch, so no thread starts a round early.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -22,6 +23,7 @@ _ENDS_A_BLOCK = ("bra", "brx", "call", *BARRIERS, *EXITS)
 _WITHOUT_RESULT = ("st", "red", "cp", "stmatrix", "prefetch", "nanosleep", *_ENDS_A_BLOCK)
 _EXCHANGES = ("shfl", "vote", "match", "redux")
 _POLLS = {"volatile", "acquire", "relaxed", "cv", "cg"}
+_DEEPEST_LOOP = 100
 
 
 @dataclass
@@ -74,7 +76,7 @@ def polls(instruction: Instruction) -> bool:
 
 
 def lay_out(body: Body, *, callees_poll: bool) -> list[Block]:
-    """Raises KeyError for a label that is not there."""
+    """Raises KeyError for a label that is not there, and ValueError for loops that nest too deeply."""
     blocks = _split(body)
     order = _reverse_postorder(blocks)
     rank = {block: n for n, block in enumerate(order)}
@@ -133,7 +135,7 @@ def _loops(blocks: Sequence[Block], rank: Mapping[int, int]) -> list[tuple[int, 
     for block in rank:
         for successor in blocks[block].successors:
             predecessors[successor].append(block)
-    loops = []
+    loops, depths = [], Counter[int]()
     for head in rank:
         waiting = [block for block in predecessors[head] if rank[block] >= rank[head]]
         members = {head} if waiting else set()
@@ -141,6 +143,9 @@ def _loops(blocks: Sequence[Block], rank: Mapping[int, int]) -> list[tuple[int, 
             if (block := waiting.pop()) not in members and rank[block] > rank[head]:
                 members.add(block)
                 waiting += predecessors[block]
+        depths.update(members)
+        if any(depths[member] > _DEEPEST_LOOP for member in members):
+            raise ValueError(f"its loops are nested deeper than the limit of {_DEEPEST_LOOP}")
         loops += [(head, members)] if members else []
     return loops
 

@@ -11,7 +11,9 @@ from whystall.sim.ptx.batch import Batch
 
 Read = Callable[[int, int], bytes]
 
-_CONVERSION = re.compile(r"%([-+ #0]*)(\*|[0-9]*)(?:\.(\*|[0-9]*))?(hh|h|ll|l|z|j|t)?([diuoxXfFeEgGaAcsp%])")
+_CONVERSION = re.compile(
+    r"%([-+ #0]*+)(\*|[0-9]{0,4})(?:\.(\*|[0-9]{0,4}))?(hh|h|ll|l|z|j|t)?([diuoxXfFeEgGaAcsp%])"
+)
 _LONGEST_NUMBER = 4096
 _INTEGERS = {"hh": "b", "h": "h", None: "i"}
 
@@ -31,7 +33,8 @@ def call_library(name: str, arguments: Sequence[int], batch: Batch, thread: int)
     return (heap.allocate(arguments[0]) or 0) if name == "malloc" else 0
 
 
-LIBRARY = ("vprintf", "__assertfail", "malloc", "free")
+LIBRARY = {"vprintf": 2, "__assertfail": 3, "malloc": 1, "free": 1}
+"""How many arguments each reads."""
 
 
 def _string(read: Read, address: int) -> str:
@@ -58,9 +61,12 @@ def _formatted(template: str, read: Read, address: int) -> tuple[str, int]:
         address, used = -(-address // size) * size + size, used + 1
         return struct.unpack_from(code, read(address - size, size))[0]  # type: ignore[no-any-return]
 
+    def take_width() -> str:
+        return str(max(min(take("i"), _LONGEST_NUMBER), -_LONGEST_NUMBER))
+
     def convert(found: re.Match[str]) -> str:
         flags, width, precision, length, kind = found.groups()
-        width, precision = (str(take("i")) if part == "*" else part for part in (width, precision))
+        width, precision = (take_width() if part == "*" else part for part in (width, precision))
         precision = None if precision and precision.startswith("-") else precision
         style = f"%{flags}{width}{'' if precision is None else f'.{precision}'}"
         if kind in "%sp":

@@ -31,7 +31,7 @@ class Operands:
 
     def reader(self, operand: Operand, kind: str) -> Reader:
         dtype = DTYPES[kind]
-        if isinstance(operand, Negated):
+        if isinstance(operand, Negated) and kind == "pred":
             plain = self.reader(operand.predicate, "pred")
             return lambda call: ~plain(call)
         if isinstance(operand, int | Real) or operand == "WARP_SZ":

@@ -91,6 +91,8 @@ class Program:
             blocks = flow.lay_out(body, callees_poll=self._callees_poll)
         except KeyError as error:
             raise InputError(self.loaded.module.name, f"{function.name} has no label {error}") from None
+        except ValueError as error:
+            raise InputError(self.loaded.module.name, f"{function.name}: {error}") from None
         first, symbol = len(self.operations), cache(partial(self._symbol, code))
         self.instructions += body.instructions
         self.operations += [

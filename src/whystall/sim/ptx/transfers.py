@@ -11,7 +11,7 @@ from whystall.sim.ptx.computation import DTYPES, UnsupportedError, Values
 from whystall.sim.ptx.opcodes import fragments
 from whystall.sim.ptx.operands import Operands
 from whystall.sim.stream import Access, Lanes, Space
-from whystall.symbols.ptx import Address, Instruction, flattened
+from whystall.symbols.ptx import Instruction, flattened
 
 
 def element_type(instruction: Instruction) -> str:
@@ -97,7 +97,7 @@ def copy(instruction: Instruction, operands: Operands) -> Step:
 
 def move_matrix(instruction: Instruction, operands: Operands) -> Step:
     """ldmatrix, stmatrix, wmma.load and wmma.store."""
-    layout, is_store = fragments(instruction), isinstance(instruction.operands[0], Address)
+    layout, is_store = fragments(instruction), instruction.name.startswith(("stmatrix", "wmma.store"))
     target, registers = (
         Target(instruction, instruction.operands[not is_store], operands),
         instruction.operands[is_store],
