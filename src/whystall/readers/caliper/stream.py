@@ -34,7 +34,6 @@ class Attribute(NamedTuple):
     name: str
     is_region: bool = False
     unit: str = ""
-    alias: str = ""
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -113,11 +112,9 @@ class Stream:
         self._nodes.import_node(number, kind, value, Node.CALI_INV_ID if parent is None else parent)
         if is_attribute:
             new = self._nodes.attributes_by_id[number]
-            unit, alias = new.get("attribute.unit") or new.get("time.unit"), new.get("attribute.alias")
+            unit = new.get("attribute.unit") or new.get("time.unit") or ""
             is_region = new.is_nested() and not new.is_hidden()
-            self._by_id[number] = self.attributes[value] = Attribute(
-                value, is_region, unit or "", alias or ""
-            )
+            self._by_id[number] = self.attributes[value] = Attribute(value, is_region, unit)
 
     def _expand(self, entries: Mapping[str, list[str]]) -> Record:
         regions, stack, fields = list[Path](), None, dict[str, str]()

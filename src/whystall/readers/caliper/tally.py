@@ -123,7 +123,9 @@ class Tally:
 
 
 def _attribute(name: str, stream: Stream) -> Attribute:
-    return stream.attributes.get(name) or Attribute(name)
+    # The hidden sum behind an average has the average's unit.
+    stated = stream.attributes.get(name.replace("avg.sum#", "avg#", 1))
+    return stated._replace(name=name) if stated else Attribute(name)
 
 
 def _number(text: str) -> float:
