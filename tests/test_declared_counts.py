@@ -137,6 +137,11 @@ def test_a_stall_reason_for_each_launch(save):
     assert "limit of 2,000" in refusal(save(report([launch])))
 
 
+def test_a_stall_reason_with_the_name_of_its_parent(as_json, save):
+    (subject,) = as_json(save(report([stalled_kernel(stalled=3, wait=1)])))["subjects"]
+    assert [cause["share"] for cause in subject["causes"] if cause["id"] == "wait"] == [pytest.approx(0.2)]
+
+
 def test_launches_that_each_name_one_instruction_of_a_large_kernel(save):
     named = samples(**{f"r{n}": {0: 1} for n in range(20)})
     launch = Launch(instructions=named, symbol=KERNEL, cubin=cubin([ROWS], 50_000))
@@ -235,6 +240,12 @@ def same_ids(data):
 )
 def test_version_4(database, name, change, cause):
     assert cause in refusal(edited(database(PROGRAM), name, change))
+
+
+def test_many_metrics_in_many_empty_profiles(database):
+    path = database(calls(**{f"m{n}": {"main": 1} for n in range(1000)}))
+    edited(path, "profile.db", lambda data: with_table(data, 0, b"", lambda _: [bytes(48)] * 9000))
+    assert "metrics times profiles than the limit" in refusal(path)
 
 
 def test_paths_that_all_lie_in_one_long_string(database):

@@ -115,6 +115,9 @@ def _descendants(
     split = parent.node.split
     if split:
         parts = _split(split, quantities)
+        # The input names these parts, and one with another node's name would make the tree a cycle.
+        for name in [node.id for node in model if node.id in parts and node.id not in nodes]:
+            parts[UNACCOUNTED] = parts.pop(name) + parts.get(UNACCOUNTED, 0)
     else:
         with np.errstate(all="ignore"):
             parts = {name: np.where(parent.each > 0, shares[name] / parent.each, np.nan) for name in nodes}

@@ -9,7 +9,7 @@ from whystall.symbols.demangler import demangled
 
 _ANONYMOUS = re.compile(r"(\(anonymous namespace\)|<?unnamed>|_GLOBAL__N_\w{1,500}|_INTERNAL_\w{1,500})::")
 _MATH_ROUTINE = re.compile(
-    r"__cuda_sm\w+_(div|rem|rcp|r?sqrt|dblrcp|dsqrt|drsqrt)|__internal_(trig|accurate)"
+    r"__cuda_sm\w{1,500}_(div|rem|rcp|r?sqrt|dblrcp|dsqrt|drsqrt)|__internal_(trig|accurate)"
 )
 _INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
 _DEEPEST_BRACKETS = 100
@@ -54,6 +54,7 @@ def file_name(path: str) -> str:
     return re.split(r"[/\\]", path)[-1]
 
 
+@lru_cache(maxsize=1 << 16)
 def is_math_routine(text: str) -> bool:
     """Whether it names one of the routines that nvcc calls for a division, a root, a power or a sine."""
     return bool(_MATH_ROUTINE.search(text))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from whystall.profile.allowance import Allowance
 from whystall.profile.arrays import Floats, Ints, are_amounts
 from whystall.readers.hpctoolkit.binary import BinaryFile
 
@@ -12,16 +13,20 @@ _VALUE = np.dtype([("metric", "<u2"), ("value", "<f8")])
 _INDEX = np.dtype([("context", "<u4"), ("start", "<u8")])
 _IS_SUMMARY = 1
 _ID_SIZE = 16
+# Each metric is looked for in all of each profile.
+_SEARCHES_ALWAYS_ALLOWED, _SEARCHES_FOR_EACH_BYTE = 1 << 22, 4
 
 
 class ProfileDb:
-    def __init__(self, folder: Path, label_names: Sequence[str]) -> None:
+    def __init__(self, folder: Path, label_names: Sequence[str], metrics: int) -> None:
         self._file = file = BinaryFile(folder, "profile.db", b"prof", b"_prof.db")
         start, count, size = file.unpack("QIB", file.section(0))
         # Early files end before the flags, and have no summary but the first.
         rows = list(file.table("QQI4xQQ" + "I" * (size > 0x28), start, count, size).values())
         if sum(row[0] * _VALUE.itemsize + row[2] * _INDEX.itemsize for row in rows) > len(file):
             raise file.damaged("its profiles declare more values than it holds")
+        most = _SEARCHES_ALWAYS_ALLOWED + _SEARCHES_FOR_EACH_BYTE * len(file)
+        Allowance(most, "metrics times profiles", file.damaged).spend(metrics * len(rows))
         self._summary = rows[0][:4] if rows else None
         threads = [
             (self._labels(row[4], label_names), row[:4]) for row in rows[1:] if not sum(row[5:]) & _IS_SUMMARY

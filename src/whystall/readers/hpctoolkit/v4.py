@@ -18,7 +18,7 @@ from whystall.readers.hpctoolkit.taxonomy import add_derived_metrics
 
 def read(folder: Path) -> Database:
     meta = MetaDb(folder)
-    profiles = ProfileDb(folder, meta.label_names)
+    profiles = ProfileDb(folder, meta.label_names, len(meta.metrics))
     tree, context_of = meta.tree()
     exclusive = Exclusive(tree, DOUBLE_PRECISION)
 

@@ -78,7 +78,7 @@ def _launch(number: int, result: Any, wanted: dict[int, str], modules: Modules, 
         launch.opcodes = {opcode: count for opcode, count in pairs if abs(count) < LARGEST_VALUE}
     functions = metrics.pop(_FUNCTION_ADDRESSES, None)
     for name, metric in metrics.items():
-        if (value := numbers(metric.value)) and abs(value[0]) < LARGEST_VALUE:
+        if value := numbers(metric.value):
             launch.metrics[name] = float(value[0])
     # Its own value is a meaningless sum where there are several.
     starts = list(addresses(functions.instances.values)) if functions else []
