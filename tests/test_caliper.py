@@ -165,6 +165,18 @@ def test_samples_have_stacks_and_lines(read):
     ]
 
 
+def test_a_sample_that_names_no_function_is_in_the_last_of_its_stack(read):
+    content = cali([("", {"stack": "main/dot", "sourceloc#cali.sampler.pc": "a.c:7", "count": 3})])
+    assert own(read("top", content)) == {"dot": 3}
+
+
+def test_a_function_that_is_sampled_and_calls_is_one_row(read):
+    records = [("", {"stack": stack, "module#cali.sampler.pc": "app", "count": 1}) for stack in ("a", "a/b")]
+    rows = read("tree", cali(records))["rows"]
+    assert [(row["name"], row["inclusive"], row["exclusive"]) for row in rows] == [("a", 2, 1), ("b", 1, 1)]
+    assert own(read("top", cali(records), options=["--by", "module"])) == {"app": 2}
+
+
 def level_1(backend):
     return {
         "retiring": 0.8 - backend,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from whystall.inputs import Input
-from whystall.profile import ROOT, Frame
+from whystall.profile import ROOT, Frame, Kind
 from whystall.profile.contexts import ContextsBuilder
 from whystall.readers.caliper import names
 from whystall.readers.caliper.stream import Path, Record
@@ -15,9 +15,13 @@ _FREE_STEPS = 100_000
 
 
 class Places:
-    def __init__(self, contexts: ContextsBuilder, file: Input) -> None:
-        self._contexts, self._file = contexts, file
+    def __init__(self, contexts: ContextsBuilder) -> None:
+        self._contexts = contexts
+        self._spots: dict[tuple[int, Frame, str], int] = {}
         self._known: dict[tuple[int, Path], int] = {}
+
+    def start(self, file: Input) -> None:
+        self._file, self._known = file, {}
 
     def region(self, regions: Sequence[Path]) -> int:
         context = ROOT
@@ -26,14 +30,25 @@ class Places:
         return context or self._contexts.stack([Frame(OUTSIDE)])
 
     def innermost(self, record: Record) -> int:
-        frame, module, stack = *_leaf(record.fields), record.stack
+        stack = record.stack
+        frame, module = _leaf(record.fields, stack)
         if not (frame or stack):
             return self.region(record.regions)
         # A stack ends in the sampled function, or else in its caller.
         if frame and stack and stack.name == frame.function:
             stack = stack.outer
         context = self._under(self.region(record.regions) if record.regions else ROOT, stack)
-        return self._contexts.stack([frame], parent=context, module=module) if frame else context
+        return self._spot(context, frame, module) if frame else context
+
+    def _spot(self, caller: int, frame: Frame, module: str) -> int:
+        """Callers have no module, so one on the frame would split a function into two rows."""
+        call = self._contexts.stack([Frame(frame.function)], parent=caller)
+        if not (frame.line or module):
+            return call
+        if (key := (call, frame, module)) not in self._spots:
+            kind, file = (Kind.LINE, frame.file) if frame.line else (Kind.INSTRUCTION, "")
+            self._spots[key] = self._contexts.node(call, kind, file=file, line=frame.line, module=module)
+        return self._spots[key]
 
     def _under(self, base: int, path: Path | None) -> int:
         new = []
@@ -50,7 +65,7 @@ class Places:
         return context
 
 
-def _leaf(fields: Mapping[str, str]) -> tuple[Frame | None, str]:
+def _leaf(fields: Mapping[str, str], stack: Path | None) -> tuple[Frame | None, str]:
     """With its module."""
     if kernel := names.first_of(names.KERNELS, fields):
         return Frame(kernel), ""
@@ -68,4 +83,4 @@ def _leaf(fields: Mapping[str, str]) -> tuple[Frame | None, str]:
     if not (function or module or file):
         return None, ""
     number = names.whole_number(fields.get(names.LINE, line)) if file else 0
-    return Frame(function or "[unknown]", file, number), module
+    return Frame(function or (stack and stack.name) or "[unknown]", file, number), module

@@ -65,21 +65,22 @@ class Tally:
         self.impossible = Counter[str]()
         """How many values were left out, by metric."""
         self.has_samples = False
-        self._contexts = contexts
+        self._places = Places(contexts)
 
     def add(self, file: Input) -> None:
-        stream, places = Stream(file), Places(self._contexts, file)
+        stream = Stream(file)
+        self._places.start(file)
         self.files.append(file)
         for record in stream.records():
             # Spot's other channel tells of the same time again, for blocks of a loop's iterations.
             if record.fields.get(names.CHANNEL, "regionprofile") == "regionprofile":
-                self._add_record(record, stream, places)
+                self._add_record(record, stream)
             if len(self.sums) > _MOST_COLUMNS:
                 raise file.error(f"it has more than the limit of {_MOST_COLUMNS:,} columns of amounts")
         self.globals.append(stream.globals)
         self.has_samples |= names.FREQUENCY in (stream.globals or {})
 
-    def _add_record(self, record: Record, stream: Stream, places: Places) -> None:
+    def _add_record(self, record: Record, stream: Stream) -> None:
         fields = record.fields
         if names.SAMPLE in fields or names.FUNCTION in fields:
             self.has_samples = True
@@ -92,9 +93,9 @@ class Tally:
         origin = Origin(
             len(self.files) - 1, fields.get(names.RANK, ""), names.first_of(names.THREADS, fields)
         )
-        innermost = places.innermost(record)
+        innermost = self._places.innermost(record)
         has_inclusive = any(self.sums[name].column.is_inclusive for name in amounts)
-        region = places.region(record.regions) if has_inclusive else innermost
+        region = self._places.region(record.regions) if has_inclusive else innermost
         for name, amount in amounts.items():
             sums = self.sums[name]
             cell = Cell(origin, region if sums.column.is_inclusive else innermost)
