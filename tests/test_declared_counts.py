@@ -26,7 +26,7 @@ from tests.test_databases import BOMB, TAXONOMY, edited
 from tests.test_saved import with_manifest
 from whystall.profile import ROOT, Kind
 from whystall.profile.contexts import ContextsBuilder
-from whystall.readers.hpctoolkit.exclusive import Exclusive
+from whystall.readers.exclusive import Exclusive
 from whystall.symbols import demangler
 from whystall.symbols.cubin import Cubin
 from whystall.symbols.disassembly import DisassemblyError, Instruction
@@ -154,13 +154,11 @@ def test_kernels_that_all_call_one_deeply_inlined_function(save):
     assert "inlined calls than the limit" in refusal_under_cap(save(report(launches)))
 
 
-def test_infinite_samples_are_missing(as_json, save):
-    def result(**infinite):
-        counted = samples(not_issued=0, wait={0: 200}) | infinite
-        launch = Launch(instructions=counted, symbol=KERNEL, cubin=cubin([ROWS]))
-        return as_json(save(report([launch])))["subjects"]
-
-    assert result(inst_executed={0: np.inf}) == result()
+def test_infinite_counts_are_flagged_and_have_no_lines(analyze):
+    counted = samples(wait={0: 200}) | {"inst_executed": {0: np.inf}}
+    result = analyze([Launch(instructions=counted, symbol=KERNEL, cubin=cubin([ROWS]))])
+    assert [(line.line, line.counts.warp_instructions) for line in result.subjects[0].lines] == [(1, None)]
+    assert "warp_instructions" in warning(result, "impossible-values")
 
 
 def section(data, number):

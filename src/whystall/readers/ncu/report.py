@@ -17,6 +17,8 @@ from whystall.symbols.names import demangle
 
 _FUNCTION_ADDRESSES = "launch__function_pcs"
 _OPCODES = "sass__inst_executed_per_opcode"
+# Larger totals are cut to this, which analysis flags as impossible, but whose sums do not overflow.
+_ABSURD = 1e50
 # Stall reasons may have any name, and each gets a column with a row for every launch.
 _MOST_METRICS, _LONGEST_METRIC = 2000, 256
 # A metric may name one instruction, and yet gets a value for each.
@@ -79,7 +81,7 @@ def _launch(number: int, result: Any, wanted: dict[int, str], modules: Modules, 
     functions = metrics.pop(_FUNCTION_ADDRESSES, None)
     for name, metric in metrics.items():
         if value := numbers(metric.value):
-            launch.metrics[name] = float(value[0])
+            launch.metrics[name] = min(max(float(value[0]), -_ABSURD), _ABSURD)
     # Its own value is a meaningless sum where there are several.
     starts = list(addresses(functions.instances.values)) if functions else []
     if loaded := modules.load(result.source.reference, launch, starts):
