@@ -142,6 +142,12 @@ def test_printf_s_width_is_bounded(capsys):
     assert capsys.readouterr().err == "(null)".rjust(4096)
 
 
+@pytest.mark.usefixtures("without_ptxas")
+def test_an_empty_kernel_returns():
+    profile = whystall.simulate(".version 8.0\n.target sm_80\n.entry k() {}", grid=3, block=32)
+    assert only(whystall.analyze(profile)).counts.warp_instructions == 3
+
+
 def test_endless_inlining_keeps_the_outer_frames_and_the_innermost():
     chain = ".loc 1 1 0, function_name f, inlined_at 1 1 0\n" * 1000
     text = module("exit;").replace("exit;", f"{chain}.loc 1 7 0, function_name f, inlined_at 1 1 0\nexit;")

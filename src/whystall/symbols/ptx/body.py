@@ -30,6 +30,9 @@ def parse_body(text: str, first_line: int, module: str, locations: Locations, gi
             parser.take(line, label, statement)
         except ValueError as error:
             raise InputError(module, f"line {line}: {error}") from None
+    if not parser.body.instructions:
+        # An empty function still returns.
+        parser.take(line, None, "ret;")
     return parser.body
 
 
