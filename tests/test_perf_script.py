@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import whystall
+from whystall.inputs import open_input
 from whystall.readers import perf_samples
-from whystall.readers.inputs import open_input
 from whystall.readers.perf_samples import text
 from whystall.symbols.names import demangle
 

@@ -16,8 +16,8 @@ import whystall
 from tests.builders.stat import LOCALES, Count, json_lines, percentages, separated, text, totals
 from whystall.errors import InputError
 from whystall.hardware.cause_names import cause_of
+from whystall.inputs import Input
 from whystall.readers import perf_stat
-from whystall.readers.inputs import Input
 
 TITLE = " Performance counter stats for './app':\n\n"
 LEVEL1 = {"retiring": 40, "bad_speculation": 10, "frontend_bound": 20, "backend_bound": 30}

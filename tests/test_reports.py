@@ -175,7 +175,7 @@ def test_damage_is_refused_or_survived(analyze, data):
         (zstandard.compress(b""), "empty"),
         (report([]), "no kernel launches"),
         (report([], ranges=1), "ranges"),
-        (b"\x89PNG\r\n\x1a\n\0\0", "not recognised. whystall reads .*Nsight Compute"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not recognised. whystall reads:(\n.*)+Nsight Compute"),
         (b"a,b\n1,2\n", "not recognised"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"==PROF== Connected\n==ERROR== ERR_NVGPUCTRPERM - The user", "denied"),

@@ -95,6 +95,7 @@ def test_any_file_names_its_trace(as_json, command, tmp_path, name):
         (b'<?xml version="1.0"?>\n<cube version="3.0">', "cube3to4"),
         (bytes(8) + b"\3" + bytes(15) + b"\x10\x27", "pprof -proto"),
         (b"heap profile: 1: 512 [1: 512] @ heap/1048576\n", "pprof -proto"),
+        (b'{\n "data": [[1.5, 0]],\n "columns": ["time"], "column_metadata": []}', "output.format=cali"),
         (b"PK\3\4\x14\0", "unzip"),
         (b"BZh91AY&SY\xff", "bzcat"),
         (gzip.compress(b"d".ljust(257, b"\0") + b"ustar\0"), "tar -xf"),

@@ -1,5 +1,7 @@
 """How much a file may ask for. Each is far above real use, and docs/inputs.md lists them."""
 
+from collections.abc import Callable
+
 DECOMPRESSED_BYTES = 1 << 32
 """Of one file that is held in memory."""
 EXPANSION, SMALL_BYTES = 500, 1 << 28
@@ -15,3 +17,18 @@ FORMULA_NESTING = 100
 
 def most_decompressed(compressed_bytes: int) -> int:
     return min(max(SMALL_BYTES, EXPANSION * compressed_bytes), DECOMPRESSED_BYTES)
+
+
+class Allowance:
+    """Keeps what is made of a file in proportion to its size, where its parts can refer to each other.
+
+    Each reference may be valid, and yet a million of them to one long string or table ask for terabytes.
+    """
+
+    def __init__(self, amount: int, what: str, error: Callable[[str], Exception]) -> None:
+        self._left, self._what, self._error = amount, what, error
+
+    def spend(self, amount: int) -> None:
+        self._left -= amount
+        if self._left < 0:
+            raise self._error(f"it asks for more {self._what} than the limit for a file of its size")

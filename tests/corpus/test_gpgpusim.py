@@ -12,10 +12,10 @@ import whystall
 from tests.results import assert_conserved, only, shares, warning, where
 from whystall.errors import InputError
 from whystall.exports.gpgpusim import inst_stats
+from whystall.inputs import open_input
 from whystall.readers.gpgpusim.line_file import Counts, read_rows
 from whystall.readers.gpgpusim.log import read_log
 from whystall.readers.gpgpusim.sites import locate
-from whystall.readers.inputs import open_input
 from whystall.symbols.names import file_name
 
 

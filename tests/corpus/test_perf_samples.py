@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import whystall
-from whystall.readers.inputs import open_input
+from whystall.inputs import open_input
 from whystall.readers.intervals import Intervals
 from whystall.readers.perf_samples.events import sampled_events
 from whystall.readers.perf_samples.parts import read_part

@@ -4,8 +4,8 @@ import pytest
 
 import whystall
 from tests.builders.stat import percentages, totals
+from whystall.inputs import open_input
 from whystall.readers import perf_stat
-from whystall.readers.inputs import open_input
 
 LEVEL1 = ("retiring", "bad_speculation", "frontend_bound", "backend_bound")
 

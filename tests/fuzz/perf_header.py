@@ -2,7 +2,7 @@
 
 import struct
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 from whystall.readers.perf_samples import container
 
 

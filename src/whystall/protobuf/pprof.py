@@ -29,7 +29,13 @@ _MESSAGES = {
     ],
     "Location": ["1 id uint64", "2 mapping_id uint64", "3 address uint64", "4 line [Line]"],
     "Line": ["1 function_id uint64", "2 line int64"],
-    "Function": ["1 id uint64", "2 name int64", "3 system_name int64", "4 filename int64", "5 start_line int64"],
+    "Function": [
+        "1 id uint64",
+        "2 name int64",
+        "3 system_name int64",
+        "4 filename int64",
+        "5 start_line int64",
+    ],
 }
 
 ProfileMessage = message_classes(_MESSAGES, "proto3")["Profile"]

@@ -44,6 +44,7 @@ READERS = (
     "ncu",
     "folded",
 )
+_NO_RUN = "it is a folder with no database or trace. If its files are parts of one run, name them all"
 
 
 def read(paths: Sequence[str | os.PathLike[str]]) -> Profile:
@@ -53,7 +54,7 @@ def read(paths: Sequence[str | os.PathLike[str]]) -> Profile:
     for reader, file in zip(readers, files, strict=True):
         if reader is not readers[0]:
             raise file.error(f"it is of another format than {files[0].name}, so not part of the same run")
-    profile = readers[0].read(files)
+    profile: Profile = readers[0].read(files)
     if profile.contexts.depth.max() > limits.TREE_DEPTH:
         raise files[0].error(f"its tree of calls is deeper than the limit of {limits.TREE_DEPTH:,} levels")
     return profile
@@ -81,9 +82,7 @@ def _recognized(file: Input) -> tuple[Reader, Input]:
     around = database_around(file.path) if file.path else None
     if around and (reader := _reader_of(database := open_input(around))):
         return reader, database
-    problem = (
-        "it is a folder with no database, trace or run" if file.is_folder else "the format is not recognised"
-    )
+    problem = _NO_RUN if file.is_folder else "the format is not recognised"
     raise file.error("\n  ".join([f"{problem}. whystall reads:", *(each.FORMATS for each in _readers())]))
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from importlib.resources import files as package_files
 
+from whystall.inputs import Input
 from whystall.profile import Profile, Subject
-from whystall.readers.inputs import Input
 
 FORMATS = "its own saved profiles"
 COMPANIONS: tuple[str, ...] = ()

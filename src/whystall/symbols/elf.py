@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from whystall.errors import WhystallError
-from whystall.profile.allowance import Allowance
+from whystall.limits import Allowance
 
 _MAGIC = b"\x7fELF\2\1"
 _HEADER, _SECTION = struct.Struct("<40xQ10xHHH"), struct.Struct("<I4xQ8xQQI20x")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from whystall.profile.allowance import Allowance
+from whystall.limits import Allowance
 from whystall.symbols.elf import CubinError
 
 # Standard opcodes, DWARF 2 section 6.2.5.2

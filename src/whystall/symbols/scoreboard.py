@@ -18,7 +18,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from whystall.profile.allowance import Allowance
+from whystall.limits import Allowance
 from whystall.symbols.disassembly import INSTRUCTION_SIZE, DisassemblyError, Instruction, opcode_of
 
 _SCOREBOARDS = 6

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from whystall import limits
 from whystall.errors import InputError
-from whystall.profile.allowance import Allowance
+from whystall.limits import Allowance
 from whystall.profile.arrays import Floats, Ints
 from whystall.profile.saved import versions
 from whystall.profile.saved.schema import Manifest, Part

@@ -9,7 +9,7 @@ from whystall.profile import Contexts
 from whystall.profile.arrays import Ints
 from whystall.readers.caliper.columns import COUNT, GPU_TIME, SAMPLES, TIME
 from whystall.readers.caliper.tally import Origin, Sums, Tally
-from whystall.readers.hpctoolkit.exclusive import DOUBLE_PRECISION, Exclusive
+from whystall.readers.exclusive import DOUBLE_PRECISION, Exclusive
 
 _TOTALS = ("sum", "avg.sum", "avg")
 # Values have six digits, or six decimals, so children may exceed their parent by a little.

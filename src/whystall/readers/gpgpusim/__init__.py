@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from whystall.inputs import Input
 from whystall.profile import Profile
 from whystall.readers.gpgpusim.kinds import Kind, files_in, kind_of
-from whystall.readers.inputs import Input
 
 FORMATS = "GPGPU-Sim's and Accel-Sim's output"
 COMPANIONS: tuple[str, ...] = (".ptx",)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 
 _COLUMNS = (
     "count latency dram_traffic smem_bk_conflicts smem_warp gmem_access_generated gmem_warp "

@@ -6,10 +6,10 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from whystall.inputs import Input
 from whystall.profile import Caveat
 from whystall.readers.gpgpusim.endings import ending_caveats, why_no_report
 from whystall.readers.gpgpusim.kinds import Kind
-from whystall.readers.inputs import Input
 
 # No pattern may look far past a place where it could start again: a line full of those would take hours.
 _REPORT = re.compile(r"kernel_name =([^=\n]*+)\s++kernel_launch_uid =")

@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 
 _TERMS = {"kernel_avg_power": "watts", "gpu_avg_PIPE_A": "pipe_a"}
 _VALUE = re.compile(rf"^({'|'.join(_TERMS)}),? = *(\S+) *\n", re.MULTILINE)

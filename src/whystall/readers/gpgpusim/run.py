@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from whystall.inputs import Input, open_input
 from whystall.profile import Caveat
 from whystall.readers.gpgpusim.kinds import Kind, files_in, kind_of
 from whystall.readers.gpgpusim.launches import WRAP, Launched, translate
@@ -12,7 +13,6 @@ from whystall.readers.gpgpusim.line_file import Row, read_rows
 from whystall.readers.gpgpusim.log import Log, read_log
 from whystall.readers.gpgpusim.power import read_power
 from whystall.readers.gpgpusim.sites import Site, locate
-from whystall.readers.inputs import Input, open_input
 
 _NAMES = {Kind.LOG: "log", Kind.LINES: "per-line file"}
 

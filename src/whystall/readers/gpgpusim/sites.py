@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whystall.errors import InputError
+from whystall.inputs import Input, open_input
 from whystall.inputs.stored import is_stored
 from whystall.profile import Caveat
 from whystall.readers.gpgpusim.line_file import Row
-from whystall.readers.inputs import Input, open_input
 from whystall.symbols.names import file_name
 from whystall.symbols.ptx import Function, Instruction, Module, flattened, parse_module
 

@@ -1,4 +1,8 @@
-"""HPCToolkit's databases: version 4, and the experiment.xml of earlier ones."""
+"""HPCToolkit's databases: version 4, and the experiment.xml of earlier ones.
+
+Their own exclusive values cannot be used: those of `point` scope often lie on contexts that the tree
+does not list, and the others count a line's cost in its loop and its function too.
+"""
 
 import re
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whystall.errors import InputError
-from whystall.profile.allowance import Allowance
+from whystall.limits import Allowance
 from whystall.readers.hpctoolkit.members import open_member
 
 _MAJOR_VERSION = 4

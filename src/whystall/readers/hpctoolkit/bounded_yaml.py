@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from whystall.profile.allowance import Allowance
+from whystall.limits import Allowance
 
 _LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DEEPEST, _LONGEST_WORD = 100, 10_000

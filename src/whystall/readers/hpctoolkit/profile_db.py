@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from whystall.profile.allowance import Allowance
+from whystall.limits import Allowance
 from whystall.profile.arrays import Floats, Ints, are_amounts
 from whystall.readers.hpctoolkit.binary import BinaryFile
 

@@ -8,8 +8,8 @@ import numpy as np
 from whystall.errors import InputError
 from whystall.profile import ROOT, Caveat
 from whystall.profile.arrays import Floats, Ints
+from whystall.readers.exclusive import DOUBLE_PRECISION, Exclusive
 from whystall.readers.hpctoolkit.database import Database, Recorded
-from whystall.readers.hpctoolkit.exclusive import DOUBLE_PRECISION, Exclusive
 from whystall.readers.hpctoolkit.members import find_member
 from whystall.readers.hpctoolkit.meta_db import MetaDb
 from whystall.readers.hpctoolkit.profile_db import ProfileDb

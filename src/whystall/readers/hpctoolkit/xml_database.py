@@ -11,12 +11,12 @@ import numpy as np
 
 from whystall.errors import InputError
 from whystall.inputs import Input
+from whystall.limits import Allowance
 from whystall.profile import ROOT, Caveat, Column, Spread, Summary
-from whystall.profile.allowance import Allowance
 from whystall.profile.arrays import Floats, Ints, sum_by
+from whystall.readers.exclusive import DOUBLE_PRECISION, Exclusive
 from whystall.readers.hpctoolkit import metric_db
 from whystall.readers.hpctoolkit.database import Database, Recorded
-from whystall.readers.hpctoolkit.exclusive import DOUBLE_PRECISION, Exclusive
 from whystall.readers.hpctoolkit.experiment import Experiment
 from whystall.readers.hpctoolkit.members import thread_files
 from whystall.readers.hpctoolkit.xml_columns import XmlColumn, describe

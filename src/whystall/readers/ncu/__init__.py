@@ -6,8 +6,8 @@ vocabulary, and assembled into a Profile.
 
 from collections.abc import Sequence
 
+from whystall.inputs import Input
 from whystall.profile import Profile
-from whystall.readers.inputs import Input
 
 FORMATS = "Nsight Compute reports, and their raw, details and source pages as CSV"
 COMPANIONS: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 from whystall.readers.ncu import messages
 
 _MAGIC_SIZE = _LENGTH_SIZE = 4

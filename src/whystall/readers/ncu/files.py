@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from whystall.inputs import Input
 from whystall.profile import Profile
-from whystall.readers.inputs import Input
 from whystall.readers.ncu import metric_pages, report, source_page
 from whystall.readers.ncu.assemble import assemble
 from whystall.readers.ncu.attach import attach

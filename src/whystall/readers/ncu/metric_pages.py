@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 from whystall.readers.ncu.labels import details_metric, unit_scale
 from whystall.readers.ncu.launch import UNNAMED, Launch
 from whystall.readers.ncu.translate import DEVICE_NAME, is_used

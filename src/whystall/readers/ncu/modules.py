@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whystall.inputs import Input
-from whystall.profile.allowance import Allowance
+from whystall.limits import Allowance
 from whystall.profile.arrays import Floats, sum_by
 from whystall.readers.ncu.launch import Launch, Listing, Routine, Site
 from whystall.readers.ncu.messages import text

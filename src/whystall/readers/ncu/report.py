@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from whystall.inputs import Input
+from whystall.limits import Allowance
 from whystall.profile import Caveat
-from whystall.profile.allowance import Allowance
 from whystall.profile.arrays import LARGEST_VALUE, are_amounts
 from whystall.readers.ncu.container import Container
 from whystall.readers.ncu.launch import Launch, Run

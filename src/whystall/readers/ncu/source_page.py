@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from whystall.inputs import Input
 from whystall.profile import Frame
-from whystall.readers.inputs import Input
 from whystall.readers.ncu.labels import ENUMERATIONS, source_metric
 from whystall.readers.ncu.launch import UNNAMED, Launch, Listing, Run, Site
 from whystall.readers.ncu.translate import is_used

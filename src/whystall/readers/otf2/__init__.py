@@ -7,8 +7,8 @@ process of its own: `worker` replays each location's events and hands back a sav
 from collections.abc import Sequence
 from pathlib import Path
 
+from whystall.inputs import Input
 from whystall.profile import Profile
-from whystall.readers.inputs import Input
 
 FORMATS = "OTF2 traces"
 COMPANIONS: tuple[str, ...] = (".otf2", ".def")

@@ -6,8 +6,8 @@ event and stack into a `Tally`. Only then are the few distinct addresses looked 
 
 from collections.abc import Sequence
 
+from whystall.inputs import Input
 from whystall.profile import Profile
-from whystall.readers.inputs import Input
 
 FORMATS = "perf.data, and the output of `perf script`"
 COMPANIONS: tuple[str, ...] = ()

@@ -7,9 +7,9 @@ from functools import cache
 
 import numpy as np
 
+from whystall.inputs import Input
 from whystall.profile import ROOT, Profile, ProfileBuilder, Subject, Timeline
 from whystall.readers.cores import by_core_type
-from whystall.readers.inputs import Input
 from whystall.readers.intervals import Intervals
 from whystall.readers.perf_samples.caveats import caveats, remedies
 from whystall.readers.perf_samples.events import Sampled, events_of, main_metric, sampled_events

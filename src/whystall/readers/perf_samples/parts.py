@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
+from whystall.inputs import Input
 from whystall.profile import Caveat
-from whystall.readers.inputs import Input
 from whystall.readers.perf_samples import container, text
 from whystall.readers.perf_samples.frames import Call, as_printed
 from whystall.readers.perf_samples.locate import Locator, Use, uses

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 from whystall.readers.perf_samples.text import BLOCK_BYTES
 
 _INSTALL = (

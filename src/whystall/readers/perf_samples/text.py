@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from whystall import limits
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 
 BLOCK_BYTES = 1 << 21
 # Every other format waits for this look. The header of a large machine is long, but quick to pass over.

@@ -6,8 +6,8 @@ run's counts, `printed` weighs its percentages, and `assemble` makes the Profile
 
 from collections.abc import Sequence
 
+from whystall.inputs import Input
 from whystall.profile import Profile
-from whystall.readers.inputs import Input
 
 FORMATS = "the output of perf stat (text, -x or -j) and of toplev"
 COMPANIONS: tuple[str, ...] = ()

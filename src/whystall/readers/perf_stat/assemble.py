@@ -8,11 +8,11 @@ from pathlib import PurePath
 import numpy as np
 
 from whystall.errors import InputError
+from whystall.inputs import Input
 from whystall.profile import ROOT, Entries, Profile, ProfileBuilder, Subject, Timeline
 from whystall.profile.arrays import optional, weighted_mean
 from whystall.profile.events import Event, name_metrics
 from whystall.readers.cores import by_core_type
-from whystall.readers.inputs import Input
 from whystall.readers.perf_stat.periods import drop_cut_intervals
 from whystall.readers.perf_stat.printed import add_printed_shares
 from whystall.readers.perf_stat.rows import decimal, track_labels

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
+from whystall.inputs import Input
 from whystall.profile import Caveat
-from whystall.readers.inputs import Input
 from whystall.readers.perf_stat import signs
 from whystall.readers.perf_stat.layouts import Layouts
 from whystall.readers.perf_stat.lines import lines_of

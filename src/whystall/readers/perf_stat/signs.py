@@ -2,7 +2,7 @@
 
 import re
 
-from whystall.readers.inputs import Input
+from whystall.inputs import Input
 from whystall.readers.perf_stat.layouts import Layouts
 from whystall.readers.perf_stat.lines import lines_of
 from whystall.readers.perf_stat.rows import Row, is_common_event

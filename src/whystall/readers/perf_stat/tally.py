@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
+from whystall.inputs import Input
 from whystall.profile.events import Event, parse_event
-from whystall.readers.inputs import Input
 from whystall.readers.numbers import NumberFormat
 from whystall.readers.perf_stat.periods import starts_of
 from whystall.readers.perf_stat.rows import LARGEST, Printed, Row, Run, decimal

@@ -1,8 +1,4 @@
-"""From inclusive values to exclusive ones.
-
-HPCToolkit's own exclusive values cannot be used: those of `point` scope often lie on contexts that
-the tree does not list, and the others count a line's cost in its loop and its function too.
-"""
+"""From inclusive values to exclusive ones."""
 
 import numpy as np
 
