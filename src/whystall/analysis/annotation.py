@@ -9,12 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from whystall.analysis.cpu.choice import CpuChoice
-from whystall.analysis.kernel_evidence import KernelEvidence
+from whystall.analysis.kernel.evidence import KernelEvidence
 from whystall.analysis.pruning import Limits, other_subjects, prune_subject
 from whystall.analysis.report import examine
-from whystall.analysis.results import Line, Notice, Subject
+from whystall.analysis.results import Line, Subject
 from whystall.analysis.source_text import SourceText
-from whystall.profile import ROOT, Kind, Profile
+from whystall.profile import ROOT, Caveat, Kind, Profile
 from whystall.profile import Subject as Chosen
 
 _CONTEXT_LINES = 2
@@ -59,7 +59,7 @@ class Annotated(Struct, frozen=True):
 
 class Annotation(Struct, frozen=True, kw_only=True):
     schema: int = 1
-    warnings: list[Notice]
+    warnings: list[Caveat]
     subjects: list[Annotated]
 
 
@@ -87,7 +87,7 @@ def annotate(
     )
     if missing:
         warnings.append(
-            Notice("missing-file", f"Not found: {', '.join(missing)}. Say where with `--source-dir DIR`.")
+            Caveat("missing-file", f"Not found: {', '.join(missing)}. Say where with `--source-dir DIR`.")
         )
     if rest := subjects[len(annotated) :]:
         annotated.append(Annotated(other_subjects(rest), []))

@@ -5,13 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whystall.analysis.quantities import Quantities
 from whystall.analysis.results import Place
 from whystall.profile import ROOT, Contexts, Entries, Kind
 from whystall.profile.arrays import Floats, Ints, Mask, sum_by
 from whystall.symbols.user_code import is_user_code
-
-_ALL_ON_THE_ROOT = Entries(np.array([0]), np.array([ROOT]), np.array([1.0]))
 
 
 class Location(NamedTuple):
@@ -99,30 +96,3 @@ class Lines:
     def place(self, row: int, share: float) -> Place:
         file, line, function = self.locations[row]
         return Place(file, line, function, share)
-
-
-class LineTable(Lines):
-    """A kernel's lines. Calling it with a term gives a value for each line."""
-
-    def __init__(self, index: LineIndex, quantities: Quantities, line_metrics: list[str], also: Ints) -> None:
-        self._quantities = quantities
-        self._columns: dict[str, Floats] = {}
-        placed = [name for name in line_metrics if (quantities.entries(name).context != ROOT).any()]
-        self.metric = placed[0] if placed else None
-        """What the shares are of. None if the input places nothing, and there is just one row."""
-        main = quantities.entries(placed[0]) if placed else _ALL_ON_THE_ROOT
-        self._placed_tracks = np.unique(main.track[main.context != ROOT])
-        others = [quantities.entries(name).context for name in placed[1:]]
-        super().__init__(index, main, np.concatenate([*others, also]))
-
-    def __call__(self, name: str) -> Floats:
-        """Missing on all lines if a track has the term only as a total, or not at all."""
-        if name not in self._columns:
-            entries = self._quantities.entries(name)
-            totals = self._quantities.on_tracks(name, self._placed_tracks)
-            is_placed = np.isin(self._placed_tracks, entries.track[entries.context != ROOT])
-            is_known = (
-                (is_placed | (totals == 0)).all() if self.metric else self._quantities.combined(name) >= 0
-            )
-            self._columns[name] = self.add_up(entries.context, entries.value) + (0 if is_known else np.nan)
-        return self._columns[name]

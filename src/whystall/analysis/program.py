@@ -12,7 +12,7 @@ from whystall.analysis.cpu.parts import Run
 from whystall.analysis.cpu.report import add_top_down
 from whystall.analysis.imbalance import find_imbalance
 from whystall.analysis.lines import LineIndex
-from whystall.analysis.results import Call, Counts, Finding, Line, Notice, Place, Subject
+from whystall.analysis.results import Call, Counts, Finding, Line, Place, Subject
 from whystall.analysis.scan import Scanner, Workers
 from whystall.analysis.source_text import SourceText
 from whystall.analysis.time_units import seconds_in
@@ -20,6 +20,7 @@ from whystall.analysis.views.flat import flat
 from whystall.analysis.views.metrics import main_metric
 from whystall.analysis.views.view import Request, build_view
 from whystall.hardware.event_names import event_key
+from whystall.profile import Caveat
 from whystall.symbols.names import short_name
 
 _NAMES_TIME = re.compile("time|cyc|clock|slots", re.IGNORECASE)
@@ -37,8 +38,8 @@ def analyze_program(
     source: SourceText,
     cpu: CpuChoice,
     workers: Workers | None,
-) -> tuple[Subject, list[Notice]]:
-    scanner, notices = Scanner(profile, subject.tracks, workers), list[Notice]()
+) -> tuple[Subject, list[Caveat]]:
+    scanner, caveats = Scanner(profile, subject.tracks, workers), list[Caveat]()
     result = Subject(
         name=subject.name,
         short_name=subject.name,
@@ -56,16 +57,16 @@ def analyze_program(
     if metric and len(profile.contexts) > 1:
         result = _with_places(result, scanner, metric, source, subject.has_peers)
     if subject.events:
-        result, notices = add_top_down(result, run, source, cpu)
+        result, caveats = add_top_down(result, run, source, cpu)
     elif any(cpu):
-        notices.append(Notice("not-counted", _UNUSED_OPTIONS))
+        caveats.append(Caveat("not-counted", _UNUSED_OPTIONS))
     if not result.causes and not run.is_unused_core:
         remedy = subject.remedies.get("causes", "")
-        notices.insert(0, Notice("no-causes", f"The input has no stall causes. {remedy}".strip()))
+        caveats.insert(0, Caveat("no-causes", f"The input has no stall causes. {remedy}".strip()))
     if result.lines and not any(line.line for line in result.lines):
         remedy = subject.remedies.get("line-table", "")
-        notices.append(Notice("no-lines", f"There are no source lines. {remedy}".strip()))
-    return result, notices
+        caveats.append(Caveat("no-lines", f"There are no source lines. {remedy}".strip()))
+    return result, caveats
 
 
 def _main_metric(run: Run) -> str | None:

@@ -1,29 +1,22 @@
 """Puts the report of a profile together."""
 
-import math
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 
 from msgspec.structs import replace
 
 from whystall import profile as model
-from whystall.analysis.advice import find_advice
-from whystall.analysis.causes import breakdowns, list_causes, track_names
 from whystall.analysis.cpu.choice import CpuChoice
-from whystall.analysis.kernel_evidence import KernelEvidence, gather
-from whystall.analysis.kernel_timeline import kernel_timeline
-from whystall.analysis.launch_path import launch_path
-from whystall.analysis.line_rows import list_lines, total_counts
-from whystall.analysis.notices import notices, of_runs
+from whystall.analysis.kernel.caveats import kernel_caveats
+from whystall.analysis.kernel.evidence import KernelEvidence, gather
+from whystall.analysis.kernel.report import report_kernels
 from whystall.analysis.program import analyze_program
 from whystall.analysis.pruning import Limits, prune
-from whystall.analysis.results import DutyCycle, Notice, Occupancy, Report, Subject
-from whystall.analysis.roofline import roofline
+from whystall.analysis.results import Report, Subject
 from whystall.analysis.scan import Workers
 from whystall.analysis.source_text import SourceText
-from whystall.analysis.tree import bottleneck
-from whystall.analysis.verdict import busiest_first, summarize, utilization
-from whystall.profile.arrays import optional, whole
-from whystall.symbols.names import distinct_short_names
+from whystall.profile import Caveat
 
 
 def build_report(
@@ -45,103 +38,38 @@ def examine(
     limits: Limits,
     cpu: CpuChoice,
     workers: Workers | None = None,
-) -> tuple[list[Subject], list[Notice], list[KernelEvidence]]:
+) -> tuple[list[Subject], list[Caveat], list[KernelEvidence]]:
     """Nothing is pruned yet. The kernels come first, longest first, and have their evidence."""
     kernels = gather(profile, [subject for subject in subjects if subject.kind == "kernel"], limits.detailed)
-    results = _summaries(kernels, source, limits.subjects)
-    warnings = notices(profile, kernels)
+    results = report_kernels(kernels, source, limits.subjects)
+    warnings = [*profile.caveats, *kernel_caveats(kernels)]
     programs = [subject for subject in subjects if subject.kind == "program"]
     runs = [analyze_program(profile, program, source, cpu, workers) for program in programs]
     results += [replace(result, share=1 if len(runs) == 1 else None) for result, _ in runs]
-    warnings += of_runs(programs, [said for _, said in runs])
+    warnings += _of_runs(programs, [said for _, said in runs])
     if not programs and any(cpu):
         warnings.append(
-            Notice("not-counted", "The input is of a GPU, so `--cpu` and `--metrics-file` do nothing.")
+            Caveat("not-counted", "The input is of a GPU, so `--cpu` and `--metrics-file` do nothing.")
         )
     return results, warnings, kernels
 
 
-def _summaries(subjects: Sequence[KernelEvidence], source: SourceText, kept: int | None) -> list[Subject]:
-    """Those after the first `kept` will be summed in one row, and get only their totals."""
-    names = distinct_short_names([evidence.subject.name for evidence in subjects])
-    seconds = sum(evidence.quantities.combined("seconds") for evidence in subjects)
-    totals = [_totals(evidence, name, seconds) for evidence, name in zip(subjects, names, strict=True)]
-    full = [
-        _in_full(total, evidence, source) for total, evidence in zip(totals[:kept], subjects, strict=False)
+def _of_runs(programs: Sequence[model.Subject], said: Sequence[Sequence[Caveat]]) -> list[Caveat]:
+    """Each once, naming the runs that have it unless all do."""
+    having = defaultdict[Caveat, list[int]](list)
+    for number, own in enumerate(said, 1):
+        for caveat in own:
+            having[caveat].append(number)
+    pmus = [program.pmu for program in programs]
+
+    def which(numbers: list[int]) -> str:
+        if all(pmus) and len(set(pmus)) == len(pmus):
+            return ", ".join(pmus[number - 1] for number in numbers)
+        stretches = [[n for _, n in group] for _, group in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
+        listed = ", ".join(f"{each[0]}{f'-{each[-1]}' * (len(each) > 1)}" for each in stretches)
+        return f"Run{'s' * (len(numbers) > 1)} {listed}"
+
+    return [
+        Caveat(caveat.code, f"{which(numbers)}: " * (len(numbers) < len(programs)) + caveat.message)
+        for caveat, numbers in having.items()
     ]
-    return full + totals[len(full) :]
-
-
-def _totals(evidence: KernelEvidence, short_name: str, all_seconds: float) -> Subject:
-    quantities = evidence.quantities
-    seconds = quantities.combined("seconds")
-    return Subject(
-        name=evidence.subject.name,
-        short_name=short_name,
-        device=evidence.subject.device,
-        basis="simulated" if evidence.subject.is_simulated else "measured",
-        launches=len(quantities.tracks)
-        if evidence.subject.roots is None
-        else whole(quantities.combined("launches")),
-        seconds=optional(seconds),
-        cycles=whole(quantities.combined("cycles")),
-        share=seconds / all_seconds if all_seconds > 0 else None,
-        shares_of=evidence.model.shares_of,
-        counts=total_counts(evidence),
-    )
-
-
-def _in_full(totals: Subject, evidence: KernelEvidence, source: SourceText) -> Subject:
-    seconds = evidence.quantities.each("seconds")
-    return replace(
-        totals,
-        summary=summarize(evidence),
-        causes=list_causes(evidence),
-        bottleneck=bottleneck(evidence.tree),
-        limit=next(iter(busiest_first(evidence)), None),
-        utilization=utilization(evidence),
-        occupancy=_occupancy(evidence),
-        roofline=roofline(evidence.quantities),
-        duty_cycle=_duty_cycle(evidence),
-        completed_per_cycle=_completed(evidence),
-        instruction_mix=_instruction_mix(evidence),
-        watts=optional(evidence.quantities.combined("watts")),
-        tracks=list(
-            breakdowns(evidence.tree, track_names(evidence), seconds, evidence.quantities.weights).values()
-        ),
-        timeline=kernel_timeline(evidence.profile, evidence.subject),
-        line_metric=evidence.lines.metric,
-        lines=list_lines(evidence, source),
-        hot_path=launch_path(evidence),
-        findings=find_advice(evidence, source),
-    )
-
-
-def _occupancy(evidence: KernelEvidence) -> Occupancy | None:
-    achieved, possible = (
-        optional(evidence.quantities.combined(n)) for n in ("occupancy", "occupancy_possible")
-    )
-    limiter = evidence.phrases(evidence.combined).get("limiter")
-    return None if achieved is None and possible is None else Occupancy(achieved, possible, limiter)
-
-
-def _duty_cycle(evidence: KernelEvidence) -> DutyCycle | None:
-    shares = {branch.node.id: optional(branch.share) for branch in evidence.tree}
-    duty = (shares.get("useful"), shares.get("issued"), optional(evidence.quantities.combined("pipe_a")))
-    return None if duty == (None, None, None) else DutyCycle(*duty)
-
-
-def _completed(evidence: KernelEvidence) -> list[int] | None:
-    quantities = evidence.quantities
-    most = max(map(int, quantities.members("completed")), default=None)
-    return None if most is None else [round(quantities.combined(f"completed.{n}")) for n in range(most + 1)]
-
-
-def _instruction_mix(evidence: KernelEvidence) -> dict[str, int] | None:
-    quantities = evidence.quantities
-    if math.isnan(quantities.combined("instruction_mix")):
-        return None
-    mix = {
-        unit: quantities.combined(f"instruction_mix.{unit}") for unit in quantities.members("instruction_mix")
-    }
-    return {unit: round(count) for unit, count in sorted(mix.items(), key=lambda item: -item[1])}

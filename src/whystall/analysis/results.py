@@ -7,12 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from whystall.profile import Basis
-
-
-class Notice(Struct, frozen=True):
-    code: str
-    message: str
+from whystall.profile import Basis, Caveat
 
 
 class Counts(Struct, frozen=True):
@@ -215,5 +210,5 @@ class Subject(Struct, frozen=True, kw_only=True):
 
 class Report(Struct, frozen=True, kw_only=True):
     schema: int = 1
-    warnings: list[Notice]
+    warnings: list[Caveat]
     subjects: list[Subject]

@@ -11,7 +11,6 @@ from whystall.analysis.diff.comparison import compare
 from whystall.analysis.diff.pruning import prune
 from whystall.analysis.diff.sides import Side, sides
 from whystall.analysis.pruning import Limits
-from whystall.analysis.results import Notice
 from whystall.analysis.selection import select
 from whystall.analysis.source_text import SourceText
 from whystall.analysis.views.flat import GROUPINGS
@@ -19,7 +18,7 @@ from whystall.analysis.views.view import Request
 from whystall.api import steps
 from whystall.api.results import Diff, Report, View
 from whystall.errors import ChoiceError, WhystallError
-from whystall.profile import Profile
+from whystall.profile import Caveat, Profile
 
 __all__ = ["Diff", "Profile", "Report", "View", "analyze", "diff", "read", "save", "simulate", "view"]
 
@@ -145,7 +144,7 @@ def diff(
     one profile that is given twice. `by` is by default the line for a kernel and the function for a program.
     """
 
-    def side(profile: Profile) -> tuple[list[Side], list[Notice]]:
+    def side(profile: Profile) -> tuple[list[Side], list[Caveat]]:
         return sides(profile, select(profile, kernel, None), SourceText(profile, source_dirs), CpuChoice(cpu))
 
     old = side(before)
@@ -161,7 +160,7 @@ def save(
     subject: str | None = None,
     cpu: str | None = None,
     source_dirs: Sequence[str | os.PathLike[str]] = (),
-) -> list[Notice]:
+) -> list[Caveat]:
     """Writes what `export` does, whole or not at all, and returns its warnings.
 
     Without a `format` the suffix tells it. A `.whystall` file carries the source files that lie under the

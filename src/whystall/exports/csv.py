@@ -9,10 +9,9 @@ from typing import BinaryIO
 import numpy as np
 
 from whystall.analysis.lines import LineIndex
-from whystall.analysis.results import Notice
 from whystall.escaping import spreadsheet_cell
 from whystall.exports.amounts import Amounts, Series
-from whystall.profile import Contexts
+from whystall.profile import Caveat, Contexts
 
 _FIRST = ("subject", "track")
 _LAST = ("module", "function", "file", "line", "metric", "unit", "cause_group", "cause", "value")
@@ -34,7 +33,7 @@ class _Places:
             self.cells.append(_safe([contexts.strings[contexts.module[context]], function, file, line]))
 
 
-def write(amounts: Amounts, file: BinaryIO, metric: str | None) -> list[Notice]:
+def write(amounts: Amounts, file: BinaryIO, metric: str | None) -> list[Caveat]:
     labels, places = amounts.profile.tracks.labels, _Places(amounts.profile.contexts)
     names = list(dict.fromkeys(name for label in labels for name in label))
     tracks = [_safe([n, *map(label.get, names)]) for n, label in enumerate(labels)]

@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whystall.analysis.causes.tree import Branch, evaluate_tree
+from whystall.analysis.cpu.caveats import cpu_caveats
 from whystall.analysis.cpu.choice import CpuChoice, choose
 from whystall.analysis.cpu.counters import Parts
 from whystall.analysis.cpu.evidence import CpuEvidence
-from whystall.analysis.cpu.notices import cpu_notices
 from whystall.analysis.cpu.parts import Run
-from whystall.analysis.results import Notice
 from whystall.analysis.scan import Scanner
-from whystall.analysis.tree import Branch, evaluate_tree
-from whystall.profile import Entries, Profile, Subject
+from whystall.profile import Caveat, Entries, Profile, Subject
 from whystall.profile.arrays import Floats, sum_by
 from whystall.profile.events import RECORDED_WEIGHT
 from whystall.profile.vocabulary import UNACCOUNTED
@@ -40,9 +39,9 @@ class Leaf(NamedTuple):
 
 
 class TopDown:
-    def __init__(self, evidence: CpuEvidence, notices: Sequence[Notice]) -> None:
+    def __init__(self, evidence: CpuEvidence, caveats: Sequence[Caveat]) -> None:
         self.evidence, self.subject = evidence, evidence.subject
-        self.notices = [*cpu_notices(evidence), *notices]
+        self.caveats = [*cpu_caveats(evidence), *caveats]
         self.total = float(evidence.quantities.slots().item())
 
     @cached_property
@@ -156,7 +155,7 @@ def top_downs(profile: Profile, cpu: CpuChoice) -> Iterator[TopDown]:
             chosen = choose(run, cpu)
             evidence = CpuEvidence(run, chosen)
             if any(branch.share >= 0 and not branch.node.is_indicator for branch in evidence.tree):
-                yield TopDown(evidence, chosen.notices)
+                yield TopDown(evidence, chosen.caveats)
 
 
 def _has_events(subject: Subject) -> bool:

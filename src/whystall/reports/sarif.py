@@ -11,8 +11,9 @@ from urllib.parse import quote
 import msgspec
 
 from whystall.analysis.diff.results import Diff
-from whystall.analysis.results import Finding, Notice, Report
+from whystall.analysis.results import Finding, Report
 from whystall.hardware.explanation import topic
+from whystall.profile import Caveat
 from whystall.reports import json
 from whystall.reports.text.findings import gain
 
@@ -46,7 +47,7 @@ def _placed(finding: Finding, files: Sequence[str | None]) -> Finding:
     return msgspec.structs.replace(finding, file=finding.file or next(filter(None, files), None))
 
 
-def _log(findings: Sequence[tuple[str, Finding]], warnings: Iterable[Notice]) -> bytes:
+def _log(findings: Sequence[tuple[str, Finding]], warnings: Iterable[Caveat]) -> bytes:
     rules = list(dict.fromkeys(finding.rule for _, finding in findings))
     notes = [
         {"level": "warning", "descriptor": {"id": each.code}, "message": _message(each.message)}

@@ -8,10 +8,10 @@ import numpy as np
 from whystall.analysis.cpu.binding import Binding
 from whystall.analysis.cpu.counters import Counters
 from whystall.analysis.cpu.parts import Run
-from whystall.analysis.results import Notice
 from whystall.hardware.cause_model import CauseModel, cause_model
 from whystall.hardware.cpu import GENERIC, Cpu, cpu_named, cpu_with_id, cpus, fits_pmu, load_cpu
 from whystall.hardware.event_names import event_key
+from whystall.profile import Caveat
 
 LEVEL_1 = ("retiring", "bad_speculation", "frontend_bound", "backend_bound")
 # perf's versions differ in their corrections by less than this. A wrong width differs by more.
@@ -32,7 +32,7 @@ class Chosen(NamedTuple):
     model: CauseModel
     is_known: bool
     """Rather than guessed."""
-    notices: list[Notice]
+    caveats: list[Caveat]
 
 
 class _Fit(NamedTuple):
@@ -76,16 +76,16 @@ def choose(run: Run, choice: CpuChoice) -> Chosen:
         asks_us = any(
             "width" in vendors.figure[name].names for name in vendors.figure.keys() - chosen.cpu.figure.keys()
         )
-        return Chosen(vendors, deeper, False, _disagreement(fit) + chosen.notices * asks_us)
+        return Chosen(vendors, deeper, False, _disagreement(fit) + chosen.caveats * asks_us)
     unused = f"No formula in {choice.metrics_file.name} has all its events here, so it is not used."
-    return chosen._replace(notices=[Notice("not-counted", unused), *chosen.notices])
+    return chosen._replace(caveats=[Caveat("not-counted", unused), *chosen.caveats])
 
 
-def _other_events(fit: _Fit, run: Run, model: CauseModel) -> list[Notice]:
+def _other_events(fit: _Fit, run: Run, model: CauseModel) -> list[Caveat]:
     if fit.shares or fit.is_wrong or (other := _guess(run, model).cpu).name == GENERIC:
         return []
     said = f"The formulas of {fit.cpu.title} give no share from these events. They fit `--cpu {other.name}`."
-    return [Notice("assumed-cpu", said)]
+    return [Caveat("assumed-cpu", said)]
 
 
 def _guess(run: Run, model: CauseModel) -> Chosen:
@@ -109,7 +109,7 @@ def _guess(run: Run, model: CauseModel) -> Chosen:
     said += ", which gives the percentages that it prints." if has_printed else "."
     if rivals and not has_printed:
         said += f" Its events also fit {', '.join(rivals)}, with other results."
-    return Chosen(best.cpu, model, False, [Notice("assumed-cpu", said)])
+    return Chosen(best.cpu, model, False, [Caveat("assumed-cpu", said)])
 
 
 def _may_be(cpu: Cpu, run: Run) -> bool:
@@ -134,9 +134,9 @@ def _fit(cpu: Cpu, run: Run) -> _Fit:
     return _Fit(cpu, shares, float(difference), is_wrong, len(events))
 
 
-def _disagreement(fit: _Fit) -> list[Notice]:
+def _disagreement(fit: _Fit) -> list[Caveat]:
     said = (
         f"The formulas of {fit.cpu.title} give shares up to {100 * fit.difference:.0f} points from those "
         "that the input prints. It may be from another CPU."
     )
-    return [Notice("assumed-cpu", said)] if fit.difference > _MOST_DIFFERENCE else []
+    return [Caveat("assumed-cpu", said)] if fit.difference > _MOST_DIFFERENCE else []

@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from whystall.analysis.causes.evidence import Evidence
+from whystall.analysis.causes.tree import Branch, evaluate_tree
 from whystall.analysis.cpu.binding import Binding
 from whystall.analysis.cpu.choice import Chosen
 from whystall.analysis.cpu.counters import Counters, Parts
 from whystall.analysis.cpu.parts import Run
-from whystall.analysis.evidence import Evidence
 from whystall.analysis.lines import LineIndex, Lines
 from whystall.analysis.results import Place
-from whystall.analysis.tree import Branch, evaluate_tree
 from whystall.analysis.views.flat import NO_CONTEXT
 from whystall.formulas import Lookup
 from whystall.profile import Entries

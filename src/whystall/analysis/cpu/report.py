@@ -6,19 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from whystall.analysis.advice import find_advice
-from whystall.analysis.causes import breakdowns, list_causes, track_names
+from whystall.analysis.advice.findings import find_advice
+from whystall.analysis.causes.listing import breakdowns, list_causes, track_names
+from whystall.analysis.causes.tree import bottleneck, evaluate_tree
+from whystall.analysis.causes.verdict import headline
+from whystall.analysis.cpu.caveats import cpu_caveats, not_counted
 from whystall.analysis.cpu.choice import CpuChoice, choose
 from whystall.analysis.cpu.counters import Parts
 from whystall.analysis.cpu.evidence import CpuEvidence
-from whystall.analysis.cpu.notices import cpu_notices, not_counted
 from whystall.analysis.cpu.parts import Run
 from whystall.analysis.cpu.phases import find_phases
-from whystall.analysis.results import Breakdown, EventCount, Line, Notice, Subject
+from whystall.analysis.results import Breakdown, EventCount, Line, Subject
 from whystall.analysis.source_text import SourceText
-from whystall.analysis.tree import bottleneck, evaluate_tree
-from whystall.analysis.verdict import headline
 from whystall.hardware.cpu import GENERIC
+from whystall.profile import Caveat
 from whystall.profile.arrays import Floats, optional, whole
 from whystall.profile.events import Event, is_recorded_share
 from whystall.symbols.names import short_name
@@ -29,7 +30,7 @@ _UNUSED_CORE = "Nothing was counted on this kind of core."
 
 def add_top_down(
     result: Subject, run: Run, source: SourceText, choice: CpuChoice
-) -> tuple[Subject, list[Notice]]:
+) -> tuple[Subject, list[Caveat]]:
     chosen = choose(run, choice)
     evidence = CpuEvidence(run, chosen)
     counters = evidence.quantities
@@ -60,7 +61,7 @@ def add_top_down(
             lines=_with_causes(result.lines, evidence),
             findings=sorted(findings, key=lambda finding: -(finding.gain.expected or 0)),
         )
-    return result, [*cpu_notices(evidence), *chosen.notices]
+    return result, [*cpu_caveats(evidence), *chosen.caveats]
 
 
 def _count(event: Event, run: Run) -> EventCount:

@@ -10,7 +10,7 @@ from whystall.analysis.diff.noise import noise
 from whystall.analysis.diff.pairing import pair_up
 from whystall.analysis.diff.results import CauseChange, Comparison, Diff, Unpaired
 from whystall.analysis.diff.sides import Side
-from whystall.analysis.results import Notice
+from whystall.profile import Caveat
 from whystall.profile.vocabulary import UNACCOUNTED
 
 # What an input lacks matters less to a comparison than what makes its figures doubtful.
@@ -18,8 +18,8 @@ _NOT_REPEATED = ("no-lines", "no-blame", "no-causes", "assumed-gpu")
 
 
 def compare(
-    before: tuple[list[Side], list[Notice]],
-    after: tuple[list[Side], list[Notice]],
+    before: tuple[list[Side], list[Caveat]],
+    after: tuple[list[Side], list[Caveat]],
     by_hand: Sequence[tuple[str, str]],
     by: str | None,
 ) -> Diff:
@@ -146,12 +146,12 @@ def _shapes(shapes: Counter[tuple[int, int]]) -> str:
     return f"{blocks:,} blocks of {threads:,}" + " and others" * (len(shapes) > 1)
 
 
-def _warnings(before: Sequence[Notice], after: Sequence[Notice]) -> Iterator[Notice]:
-    for notice in dict.fromkeys([*before, *after]):
-        if notice.code not in _NOT_REPEATED or notice.code not in {each.code for each in before} & {
+def _warnings(before: Sequence[Caveat], after: Sequence[Caveat]) -> Iterator[Caveat]:
+    for caveat in dict.fromkeys([*before, *after]):
+        if caveat.code not in _NOT_REPEATED or caveat.code not in {each.code for each in before} & {
             each.code for each in after
         }:
             side = (
-                "" if notice in before and notice in after else "Before: " if notice in before else "After: "
+                "" if caveat in before and caveat in after else "Before: " if caveat in before else "After: "
             )
-            yield Notice(notice.code, side + notice.message)
+            yield Caveat(caveat.code, side + caveat.message)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from whystall.analysis.diff.places import LinePair
 from whystall.analysis.diff.sides import Side
-from whystall.analysis.kernel_evidence import KernelEvidence
+from whystall.analysis.kernel.evidence import KernelEvidence
 from whystall.analysis.results import Counts, Finding, Gain
 from whystall.formulas import Formula, Scope
 from whystall.hardware.rule import rules

@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from whystall.analysis.results import Finding, Notice
+from whystall.analysis.results import Finding
+from whystall.profile import Caveat
 
 
 class CauseChange(Struct, frozen=True):
@@ -65,7 +66,7 @@ class Unpaired(Struct, frozen=True):
 
 class Diff(Struct, frozen=True, kw_only=True):
     schema: int = 1
-    warnings: list[Notice]
+    warnings: list[Caveat]
     subjects: list[Comparison]
     only_before: list[Unpaired]
     only_after: list[Unpaired]

@@ -8,14 +8,15 @@ import numpy as np
 
 from whystall import profile as model
 from whystall.analysis.cpu.choice import CpuChoice
-from whystall.analysis.kernel_evidence import KernelEvidence
+from whystall.analysis.kernel.evidence import KernelEvidence
 from whystall.analysis.pruning import Limits
 from whystall.analysis.report import examine
-from whystall.analysis.results import Notice, Subject
+from whystall.analysis.results import Subject
 from whystall.analysis.scan import Scanner
 from whystall.analysis.source_text import SourceText
 from whystall.analysis.views.view import Request, build_view
 from whystall.hardware.event_names import event_key
+from whystall.profile import Caveat
 from whystall.profile.arrays import Floats
 
 
@@ -55,7 +56,7 @@ class Side:
 
 def sides(
     profile: model.Profile, subjects: Sequence[model.Subject], source: SourceText, cpu: CpuChoice
-) -> tuple[list[Side], list[Notice]]:
+) -> tuple[list[Side], list[Caveat]]:
     results, warnings, kernels = examine(profile, subjects, source, Limits(), cpu)
     found = []
     for result, evidence in zip(results, kernels, strict=False):

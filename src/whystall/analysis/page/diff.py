@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from whystall.analysis.diff.results import Diff, RowChange
 from whystall.analysis.page.page import explanations
 from whystall.analysis.page.results import DiffPage
-from whystall.analysis.page.sources import SharedText, withheld_notice
+from whystall.analysis.page.sources import SharedText, withheld_caveat
 from whystall.analysis.results import Finding
 
 _Quoting = TypeVar("_Quoting", Finding, RowChange)
@@ -43,7 +43,7 @@ def build_diff_page(diff: Diff, sides: Sequence[SharedText]) -> DiffPage:
         [replace(each, findings=shared(each.findings)) for each in side]
         for side in (diff.only_before, diff.only_after)
     )
-    warnings = [*diff.warnings, *withheld_notice(list(withheld))]
+    warnings = [*diff.warnings, *withheld_caveat(list(withheld))]
     names = [cause.id for each in subjects for cause in each.causes]
     names += [finding.rule for each in subjects for finding in (*each.findings_gone, *each.findings_new)]
     names += [finding.rule for each in new for finding in each.findings]

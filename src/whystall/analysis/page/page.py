@@ -10,13 +10,14 @@ from whystall import profile as model
 from whystall.analysis.cpu.choice import CpuChoice
 from whystall.analysis.page.calls import list_calls
 from whystall.analysis.page.results import Calls, Page
-from whystall.analysis.page.sources import SharedText, list_files, withheld_notice
+from whystall.analysis.page.sources import SharedText, list_files, withheld_caveat
 from whystall.analysis.pruning import Limits, prune
 from whystall.analysis.report import examine
-from whystall.analysis.results import Breakdown, Cause, Line, Notice, Place, Report, Subject
+from whystall.analysis.results import Breakdown, Cause, Line, Place, Report, Subject
 from whystall.analysis.scan import Scanner, Workers
 from whystall.hardware.explanation import all_topics
 from whystall.hardware.rule import Explanation
+from whystall.profile import Caveat
 from whystall.profile.launch_sums import sums_of
 
 LIMITS = Limits(subjects=100, detailed=100, lines=2000, tracks=256, intervals=2000)
@@ -43,7 +44,7 @@ def build_page(
     files = list_files(subjects, calls, source)
     withheld = [path for path, file in files.items() if file.state == "withheld"]
     page = Page(
-        [*warnings, *_pruned(subjects), *withheld_notice(withheld)],
+        [*warnings, *_pruned(subjects), *withheld_caveat(withheld)],
         subjects,
         calls,
         files,
@@ -82,7 +83,7 @@ def _calls(
     return list_calls(Scanner(profile, tracks, workers), subject.line_metric)
 
 
-def _pruned(subjects: Sequence[Subject]) -> Iterator[Notice]:
+def _pruned(subjects: Sequence[Subject]) -> Iterator[Caveat]:
     lists: dict[str, list[Sequence[Subject | Line | Place | Breakdown]]] = {
         "kernels or runs": [subjects],
         "lines": [each.lines for each in subjects],
@@ -92,7 +93,7 @@ def _pruned(subjects: Sequence[Subject]) -> Iterator[Notice]:
     }
     cut = [name for name, every in lists.items() if any(rows and rows[-1].folded for rows in every)]
     if cut:
-        yield Notice(
+        yield Caveat(
             "pruned",
             f"Not all {' and '.join(cut)} are listed. One row sums the rest, so totals are whole. "
             "`--limit 0` lists them all.",

@@ -5,8 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from whystall.analysis.diff.results import Diff
-from whystall.analysis.results import Notice, Subject
+from whystall.analysis.results import Subject
 from whystall.hardware.rule import Explanation
+from whystall.profile import Caveat
 
 
 class CallTable(Struct, frozen=True):
@@ -51,7 +52,7 @@ class SourceFile(Struct, frozen=True):
 
 
 class Page(Struct, frozen=True):
-    warnings: list[Notice]
+    warnings: list[Caveat]
     subjects: list[Subject]
     calls: list[Calls | None]
     """For each subject."""

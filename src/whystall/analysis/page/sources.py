@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from whystall.analysis.page.results import Calls, SourceFile
-from whystall.analysis.results import Notice, Subject
+from whystall.analysis.results import Subject
 from whystall.analysis.source_text import SourceText
-from whystall.profile import Profile
+from whystall.profile import Caveat, Profile
 
 _MOST_LINES_OF_A_WHOLE_FILE, _CONTEXT_LINES = 500, 10
 _MOST_NAMED = 5
@@ -53,10 +53,10 @@ def list_files(
     return {path: _file(path, wanted, source) for path, wanted in numbers.items()}
 
 
-def withheld_notice(paths: Sequence[str]) -> Iterator[Notice]:
+def withheld_caveat(paths: Sequence[str]) -> Iterator[Caveat]:
     if paths:
         more = f" and {len(paths) - _MOST_NAMED} more" * (len(paths) > _MOST_NAMED)
-        yield Notice(
+        yield Caveat(
             "source-left-out",
             f"The text of {', '.join(paths[:_MOST_NAMED])}{more} is left out: a page takes only files under "
             "the working folder or `--source-dir DIR`.",

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from whystall.analysis.results import Notice
+from whystall.profile import Caveat
 
 
 class MetricName(Struct, frozen=True):
@@ -43,7 +43,7 @@ class Row(Struct, frozen=True, omit_defaults=True):
 
 class View(Struct, frozen=True, kw_only=True):
     schema: int = 1
-    warnings: list[Notice]
+    warnings: list[Caveat]
     view: str
     metric: MetricName
     is_additive: bool

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from whystall.analysis.results import Notice
 from whystall.analysis.scan import Costs, Scanner
 from whystall.analysis.selection import matches
 from whystall.analysis.statistics import STATISTICS
@@ -20,7 +19,7 @@ from whystall.analysis.views.results import MetricName, Row, Statistics, View
 from whystall.analysis.views.top_down import top_down
 from whystall.errors import ChoiceError, WhystallError
 from whystall.formulas import Formula
-from whystall.profile import ROOT, Column, Contexts
+from whystall.profile import ROOT, Caveat, Column, Contexts
 from whystall.profile.arrays import Floats, Mask, optional, whole
 
 
@@ -141,12 +140,12 @@ def _statistics(values: list[float]) -> Statistics:
     return Statistics(total, least, mean, most, stddev, cv, rstddev, whole(values[-2]), whole(values[-1]))
 
 
-def _warnings(scanner: Scanner, costs: Costs, *, is_pruned: bool) -> Iterator[Notice]:
-    yield from (Notice(caveat.code, caveat.message) for caveat in scanner.profile.caveats)
+def _warnings(scanner: Scanner, costs: Costs, *, is_pruned: bool) -> Iterator[Caveat]:
+    yield from scanner.profile.caveats
     if negative := int((costs.exclusive < 0).sum()):
-        yield Notice(
+        yield Caveat(
             "impossible-values", f"{negative:,} contexts have a negative cost, which is counted as it is."
         )
     if is_pruned:
         advice = "Narrow it with `--focus REGEX` or `--depth N`."
-        yield Notice("pruned", f"Only the largest rows are expanded. {advice}")
+        yield Caveat("pruned", f"Only the largest rows are expanded. {advice}")

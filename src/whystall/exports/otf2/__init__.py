@@ -4,25 +4,24 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from whystall.analysis.cpu.choice import CpuChoice
-from whystall.analysis.results import Notice
 from whystall.errors import ChoiceError, WhystallError
-from whystall.exports.amounts import notices_of
+from whystall.exports.amounts import caveats_of
 from whystall.exports.otf2.archive import replacing_archive
 from whystall.exports.otf2.samples import Sampler
 from whystall.exports.otf2.writer import write_archive
 from whystall.exports.top_down import SLOTS, TopDown, top_downs
-from whystall.profile import Profile
+from whystall.profile import Caveat, Profile
 from whystall.profile.vocabulary import UNACCOUNTED
 
 
-def write_trace(profile: Profile, anchor: Path, cpu: CpuChoice, subject: str | None) -> list[Notice]:
+def write_trace(profile: Profile, anchor: Path, cpu: CpuChoice, subject: str | None) -> list[Caveat]:
     found = _choose(list(top_downs(profile, cpu)), subject)
     sampler = Sampler(found)
     with replacing_archive(anchor) as draft:
         write_archive(draft, found, sampler)
     return [
-        *notices_of(profile, [found]),
-        *(Notice("not-exported", said) for said in _losses(found, sampler)),
+        *caveats_of(profile, [found]),
+        *(Caveat("not-exported", said) for said in _losses(found, sampler)),
     ]
 
 

@@ -10,11 +10,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from whystall.analysis.results import Notice
 from whystall.errors import ChoiceError
 from whystall.exports.amounts import Amounts, Cause, Series
 from whystall.exports.integers import Scale, scales_of
 from whystall.exports.pprof.tables import Tables
+from whystall.profile import Caveat
 from whystall.profile.arrays import Ints
 from whystall.protobuf.pprof import ProfileMessage
 
@@ -24,7 +24,7 @@ _COMPRESSION = 4
 _LONGEST = 2**62
 
 
-def write(amounts: Amounts, file: BinaryIO, metric: str | None) -> list[Notice]:
+def write(amounts: Amounts, file: BinaryIO, metric: str | None) -> list[Caveat]:
     if metric is not None and metric not in amounts.units:
         raise ChoiceError(f"'{metric}' is not a sample type of its own", amounts.units, most=100)
     scales, tables = scales_of(amounts, amounts.units), Tables(amounts.profile.contexts)
@@ -32,7 +32,7 @@ def write(amounts: Amounts, file: BinaryIO, metric: str | None) -> list[Notice]:
         unit = _PPROF_UNITS.get(scale.unit, scale.unit)
         tables.message.sample_type.add(type=tables.string(name), unit=tables.string(unit))
     tables.message.default_sample_type = tables.string(metric or amounts.main)
-    tables.message.comment.extend(tables.string(notice.message) for notice in amounts.notices)
+    tables.message.comment.extend(tables.string(caveat.message) for caveat in amounts.caveats)
     if len(subjects := amounts.profile.subjects) == 1:
         tables.message.duration_nanos = round(min((subjects[0].seconds or 0) * 1e9, _LONGEST))
     # With no name and no time in its header, the same profile gives the same bytes.

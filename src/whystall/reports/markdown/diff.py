@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from whystall.analysis.diff.results import Comparison, Diff
 from whystall.reports import comparing
-from whystall.reports.markdown.writing import INDENT, code, document, finding, notices, prose, table
+from whystall.reports.markdown.writing import INDENT, caveats, code, document, finding, prose, table
 from whystall.reports.text import words
 
 # Hosts refuse a comment beyond about 65,000 characters.
@@ -31,7 +31,7 @@ def render(diff: Diff) -> bytes:
         for each in subject.findings
     )
     return document(
-        [ranking, notes, *details, *map(prose, comparing.unpaired(diff)), added, notices(diff.warnings)]
+        [ranking, notes, *details, *map(prose, comparing.unpaired(diff)), added, caveats(diff.warnings)]
     )
 
 

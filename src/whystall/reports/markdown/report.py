@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from whystall.analysis.results import Cause, Report, Subject
 from whystall.analysis.views.results import View
-from whystall.reports.markdown.writing import INDENT, code, document, finding, notices, prose, table
+from whystall.reports.markdown.writing import INDENT, caveats, code, document, finding, prose, table
 from whystall.reports.text import words
 from whystall.reports.text.ranking import length
 
@@ -15,7 +15,7 @@ def render(report: Report) -> bytes:
     rows = ([code(s.short_name), length(s), prose(s.summary)] for s in report.subjects)
     ranking = table(("", "time", "summary"), rows, [1]) if len(report.subjects) > 1 else ""
     details = (block for subject in report.subjects if not subject.folded for block in _subject(subject))
-    return document([ranking, *details, notices(report.warnings)])
+    return document([ranking, *details, caveats(report.warnings)])
 
 
 def render_view(view: View) -> bytes:
@@ -35,7 +35,7 @@ def render_view(view: View) -> bytes:
             ]
         )
     headings = [code(view.metric.name), "inclusive", "exclusive", *map(prose, extra)]
-    return document([table(headings, rows, range(1, len(headings))), notices(view.warnings)])
+    return document([table(headings, rows, range(1, len(headings))), caveats(view.warnings)])
 
 
 def _subject(subject: Subject) -> Iterator[str]:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from whystall.analysis.results import Finding, Notice
+from whystall.analysis.results import Finding
 from whystall.escaping import printable
+from whystall.profile import Caveat
 from whystall.reports.text import words
 from whystall.reports.text.findings import gain
 
@@ -40,7 +41,7 @@ def finding(each: Finding, label: str) -> str:
     return "<br>\n   ".join(lines)
 
 
-def notices(warnings: Iterable[Notice]) -> str:
+def caveats(warnings: Iterable[Caveat]) -> str:
     return "\n".join(f"- {code(each.code)}: {prose(each.message)}" for each in warnings)
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from rich.text import Text
 
 from whystall.analysis.pruning import Limits, prune
-from whystall.analysis.results import Notice, Report, Subject
+from whystall.analysis.results import Report, Subject
 from whystall.escaping import printable
+from whystall.profile import Caveat
 from whystall.reports.text import words
 from whystall.reports.text.calls import hot_functions, hot_path
 from whystall.reports.text.findings import findings
@@ -68,9 +69,9 @@ def render(report: Report, width: int, limit: int | None) -> list[Text]:
     return text
 
 
-def warnings(notices: Iterable[Notice], width: int) -> Iterator[Text]:
-    for notice in notices:
-        for line in words.wrapped(notice.message, width, "  ", f"! {notice.code}: "):
+def warnings(caveats: Iterable[Caveat], width: int) -> Iterator[Text]:
+    for caveat in caveats:
+        for line in words.wrapped(caveat.message, width, "  ", f"! {caveat.code}: "):
             yield Text(line, "yellow")
 
 
@@ -100,12 +101,12 @@ def paragraphs(blocks: Iterable[Iterable[Text]]) -> list[Text]:
 def _render(
     subjects: Sequence[Subject],
     detailed: Sequence[Subject],
-    notices: Sequence[Notice],
+    caveats: Sequence[Caveat],
     width: int,
     layout: _Layout,
 ) -> list[Text]:
     detailed = [subject for subject in detailed if not subject.folded]
-    blocks = [warnings((notice for notice in notices if notice.code in _SAID_FIRST), width)]
+    blocks = [warnings((caveat for caveat in caveats if caveat.code in _SAID_FIRST), width)]
     blocks += [ranking(subjects, width)] if len(subjects) > 1 else []
     for subject in detailed:
         parts = [
@@ -121,7 +122,7 @@ def _render(
             findings(subject, width, in_full=layout.findings_in_full),
         ]
         blocks += parts if layout.tree.shows_lanes else [(line for part in parts for line in part)]
-    blocks.append(warnings((notice for notice in notices if notice.code not in _SAID_FIRST), width))
+    blocks.append(warnings((caveat for caveat in caveats if caveat.code not in _SAID_FIRST), width))
     blocks.append(_next_steps(detailed, has_more=len(detailed) < len(subjects)))
     return paragraphs(blocks)
 

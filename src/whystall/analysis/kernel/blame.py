@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whystall.analysis.quantities import Quantities
+from whystall.analysis.kernel.quantities import Quantities
 from whystall.profile.arrays import Floats, Ints
 from whystall.profile.code import Inspection
 

@@ -1,6 +1,6 @@
 """Where a kernel lies under the two roofs of its GPU: arithmetic, and DRAM's bandwidth."""
 
-from whystall.analysis.quantities import Quantities
+from whystall.analysis.kernel.quantities import Quantities
 from whystall.analysis.results import Roofline
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from whystall.analysis.kernel_evidence import KernelEvidence
+from whystall.analysis.kernel.evidence import KernelEvidence
 from whystall.analysis.results import Counts, Line, Wait
 from whystall.analysis.source_text import SourceText
 from whystall.hardware.opcodes import operation_of

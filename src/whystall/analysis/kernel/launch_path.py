@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whystall.analysis.kernel_evidence import KernelEvidence
+from whystall.analysis.kernel.evidence import KernelEvidence
 from whystall.analysis.results import Call
 from whystall.profile import ROOT
 

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from functools import cached_property
 
+from whystall.analysis.causes.tree import Branch, Terms, evaluate_tree
 from whystall.analysis.lines import Lines
 from whystall.analysis.results import Place
-from whystall.analysis.tree import Branch, Terms, evaluate_tree
 from whystall.formulas import Lookup, Scope
 from whystall.hardware.cause_model import CauseModel
 from whystall.profile import Profile, Subject

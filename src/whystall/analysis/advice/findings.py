@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from whystall.analysis.evidence import Evidence
-from whystall.analysis.gains import estimate
+from whystall.analysis.advice.gains import estimate
+from whystall.analysis.causes.evidence import Evidence
+from whystall.analysis.causes.tree import Branch
 from whystall.analysis.lines import Location
 from whystall.analysis.results import Finding, Gain
 from whystall.analysis.source_text import SourceText
-from whystall.analysis.tree import Branch
 from whystall.formulas import Scope
 from whystall.hardware.rule import Case, Rule, rules
 from whystall.profile.arrays import Floats, Mask, optional, weighted_mean

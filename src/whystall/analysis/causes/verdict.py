@@ -1,8 +1,8 @@
 """The busiest resource, and the sentences that open a subject's report."""
 
-from whystall.analysis.evidence import Evidence
+from whystall.analysis.causes.evidence import Evidence
+from whystall.analysis.causes.tree import bottleneck
 from whystall.analysis.results import Limit
-from whystall.analysis.tree import bottleneck
 from whystall.profile.arrays import optional
 
 

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from whystall.analysis.blame import Moves
-from whystall.analysis.lines import LineTable
-from whystall.analysis.quantities import Quantities
+from whystall.analysis.kernel.blame import Moves
+from whystall.analysis.kernel.line_table import LineTable
+from whystall.analysis.kernel.quantities import Quantities
 from whystall.hardware.opcodes import unit_of
 from whystall.profile.arrays import Floats
 from whystall.symbols.disassembly import opcode_of

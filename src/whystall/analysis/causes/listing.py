@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from whystall.analysis.evidence import Evidence
+from whystall.analysis.causes.evidence import Evidence
+from whystall.analysis.causes.tree import Branch, bottleneck
 from whystall.analysis.results import Breakdown, Cause
-from whystall.analysis.tree import Branch, bottleneck
 from whystall.formulas import Lookup, Scope
 from whystall.hardware.cause_model import Indicator
 from whystall.profile import Basis

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from whystall.analysis.blame import Moves, find_moves
-from whystall.analysis.evidence import Evidence
-from whystall.analysis.line_terms import LineTerms
-from whystall.analysis.lines import LineIndex, LineTable
-from whystall.analysis.quantities import Quantities
-from whystall.analysis.tree import Branch
+from whystall.analysis.causes.evidence import Evidence
+from whystall.analysis.causes.tree import Branch
+from whystall.analysis.kernel.blame import Moves, find_moves
+from whystall.analysis.kernel.line_table import LineTable
+from whystall.analysis.kernel.line_terms import LineTerms
+from whystall.analysis.kernel.quantities import Quantities
+from whystall.analysis.lines import LineIndex
 from whystall.formulas import Lookup, Scope
 from whystall.hardware.cause_model import cause_model
 from whystall.profile import Profile, Subject

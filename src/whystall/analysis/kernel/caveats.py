@@ -1,23 +1,21 @@
-"""Warnings: what the input lacks, and how to record it."""
+"""Warnings: what the input lacks of its kernels, and how to record it."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
 
 import numpy as np
 
-from whystall.analysis.kernel_evidence import KernelEvidence
-from whystall.analysis.results import Notice
+from whystall.analysis.kernel.evidence import KernelEvidence
 from whystall.formulas import Scope
-from whystall.profile import Profile, Subject
+from whystall.profile import Caveat
 from whystall.profile.arrays import Floats
 from whystall.symbols.names import short_name
 
 _MOST_NAMED = 3
 
 
-def notices(profile: Profile, subjects: Sequence[KernelEvidence]) -> list[Notice]:
+def kernel_caveats(subjects: Sequence[KernelEvidence]) -> list[Caveat]:
     """One for each problem, naming the subjects that have it. Call it last, when all values were read."""
     having = defaultdict(list)
     for evidence in subjects:
@@ -26,37 +24,12 @@ def notices(profile: Profile, subjects: Sequence[KernelEvidence]) -> list[Notice
             if check.when.evaluate(scope) > 0:
                 having[rank, check.code, check.says, remedies.get(check.remedy, "")].append(evidence)
     found = [
-        Notice(code, f"{says.format(kernels=_names(group, len(subjects)))} {remedy}".strip())
+        Caveat(code, f"{says.format(kernels=_names(group, len(subjects)))} {remedy}".strip())
         for (_, code, says, remedy), group in sorted(having.items(), key=lambda item: item[0])
     ]
     problems = dict.fromkeys(problem for evidence in subjects for problem in evidence.inspection.problems)
-    found += [Notice("no-blame", f"Waits are not traced to their cause: {problem}.") for problem in problems]
-    return (
-        [Notice(caveat.code, caveat.message) for caveat in profile.caveats]
-        + found
-        + _impossible_values(subjects)
-    )
-
-
-def of_runs(programs: Sequence[Subject], said: Sequence[Sequence[Notice]]) -> list[Notice]:
-    """Each once, naming the runs that have it unless all do."""
-    having = defaultdict[Notice, list[int]](list)
-    for number, own in enumerate(said, 1):
-        for notice in own:
-            having[notice].append(number)
-    pmus = [program.pmu for program in programs]
-
-    def which(numbers: list[int]) -> str:
-        if all(pmus) and len(set(pmus)) == len(pmus):
-            return ", ".join(pmus[number - 1] for number in numbers)
-        stretches = [[n for _, n in group] for _, group in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
-        listed = ", ".join(f"{each[0]}{f'-{each[-1]}' * (len(each) > 1)}" for each in stretches)
-        return f"Run{'s' * (len(numbers) > 1)} {listed}"
-
-    return [
-        Notice(notice.code, f"{which(numbers)}: " * (len(numbers) < len(programs)) + notice.message)
-        for notice, numbers in having.items()
-    ]
+    found += [Caveat("no-blame", f"Waits are not traced to their cause: {problem}.") for problem in problems]
+    return found + _impossible_values(subjects)
 
 
 def _scope(evidence: KernelEvidence) -> Scope:
@@ -74,7 +47,7 @@ def _scope(evidence: KernelEvidence) -> Scope:
     return Scope(evidence.model.define, lookup)
 
 
-def _impossible_values(subjects: Sequence[KernelEvidence]) -> list[Notice]:
+def _impossible_values(subjects: Sequence[KernelEvidence]) -> list[Caveat]:
     affected = [evidence for evidence in subjects if evidence.quantities.impossible]
     if not affected:
         return []
@@ -82,7 +55,7 @@ def _impossible_values(subjects: Sequence[KernelEvidence]) -> list[Notice]:
     listed = ", ".join(f"{name} {value}" for name, value in values.items())
     remedy = affected[0].subject.remedies.get("steady-passes", "")
     message = f"Impossible values are left out for {_names(affected, len(subjects))}: {listed}. {remedy}"
-    return [Notice("impossible-values", message.strip())]
+    return [Caveat("impossible-values", message.strip())]
 
 
 def _names(group: Sequence[KernelEvidence], subjects: int) -> str:

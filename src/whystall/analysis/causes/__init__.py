@@ -1,0 +1,1 @@
+"""The tree of causes, for any device that has a cause model."""
