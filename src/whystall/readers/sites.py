@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from whystall.profile import ROOT, Kind
 from whystall.profile.contexts import ContextsBuilder
+from whystall.symbols.names import UNKNOWN
 
-UNKNOWN = "[unknown]"
 _LINES = range(1, 1 << 31)
 
 

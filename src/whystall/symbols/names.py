@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from whystall.symbols.demangler import demangled
 
+UNKNOWN, UNNAMED_KERNEL = "[unknown]", "(unnamed kernel)"
 _ANONYMOUS = re.compile(r"(\(anonymous namespace\)|<?unnamed>|_GLOBAL__N_\w{1,500}|_INTERNAL_\w{1,500})::")
 _MATH_ROUTINE = re.compile(
     r"__cuda_sm\w{1,500}_(div|rem|rcp|r?sqrt|dblrcp|dsqrt|drsqrt)|__internal_(trig|accurate)"
@@ -52,6 +53,11 @@ def short_name(name: str) -> str:
 def file_name(path: str) -> str:
     """The path may be from another kind of system."""
     return re.split(r"[/\\]", path)[-1]
+
+
+def unknown_in(module: str) -> str:
+    """The name of code that has no symbol."""
+    return f"{UNKNOWN} in {file_name(module)}" if module else UNKNOWN
 
 
 @lru_cache(maxsize=1 << 16)

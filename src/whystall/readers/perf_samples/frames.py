@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from whystall.profile import Frame
-from whystall.readers.perf_samples.stacks import UNKNOWN, Site
-from whystall.symbols.names import demangle, file_name
+from whystall.readers.perf_samples.stacks import Site
+from whystall.symbols.names import UNKNOWN, demangle, unknown_in
 
 
 class Call(NamedTuple):
@@ -33,6 +33,4 @@ def with_lines(site: Site, found: Sequence[Frame], *, is_return: bool) -> Call:
 
 
 def _name(site: Site) -> str:
-    if site.symbol == UNKNOWN and site.module:
-        return f"{UNKNOWN} in {file_name(site.module)}"
-    return demangle(site.symbol)
+    return unknown_in(site.module) if site.symbol == UNKNOWN else demangle(site.symbol)

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from whystall.readers.perf_samples.frames import Call, as_printed, with_lines
 from whystall.readers.perf_samples.modules import Module
 from whystall.readers.perf_samples.notes import Notes
-from whystall.readers.perf_samples.stacks import UNKNOWN, Site, Stack
+from whystall.readers.perf_samples.stacks import Site, Stack
 from whystall.symbols.addresses import symbolize
+from whystall.symbols.names import UNKNOWN
 
 _KERNEL_PROCESS = "-1"
 _NOT_A_FILE = re.compile(r"[^/]|//anon|/(anon_hugepage|memfd:|dev/|SYSV)|/tmp/perf-\d+\.map")

@@ -4,7 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-UNKNOWN = "[unknown]"
+from whystall.symbols.names import UNKNOWN
+
 _INLINED = " (inlined)"
 _CACHED_BODIES, _CACHED_LINES = 1 << 13, 1 << 16
 

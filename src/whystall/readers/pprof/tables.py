@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 from whystall.errors import InputError
 from whystall.inputs import Input
 from whystall.protobuf.pprof import ProfileMessage
-from whystall.readers.sites import UNKNOWN, Function, Site
-from whystall.symbols.names import demangle, file_name
+from whystall.readers.sites import Function, Site
+from whystall.symbols.names import demangle, unknown_in
 
 _Entry = TypeVar("_Entry")
 
@@ -43,7 +43,7 @@ class Tables:
         # pprof too passes over a mapping that is missing.
         mapping = self._mappings.get(location.mapping_id)
         module = self.string(mapping.filename) if mapping else ""
-        unknown = f"{UNKNOWN} in {file_name(module)}" if module else UNKNOWN
+        unknown = unknown_in(module)
         sites: list[Site] = []
         for line in reversed(location.line):
             if line.function_id:

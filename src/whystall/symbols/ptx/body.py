@@ -67,8 +67,10 @@ class _Parser:
         if label:
             self._label = self._rename(label)
             self.body.labels[self._label] = len(self.body.instructions)
-        elif statement in ("{", "}"):
-            self._enter() if statement == "{" else self._leave()
+        elif statement == "{":
+            self._enter()
+        elif statement == "}":
+            self._leave()
         elif statement.startswith(".loc") and not statement.startswith(".local"):
             self._locations.follow(statement)
         elif statement.startswith(".branchtargets"):

@@ -36,13 +36,9 @@ def parse_operand(text: str, rename: Callable[[str], str] = str) -> Operand:
     if text.startswith("[") and re.fullmatch(_ADDRESS, text):
         # A texture's has several parts. Only the instruction's name matters, to refuse it by.
         inner = parse_operand(text[1:-1].partition(",")[0].strip(), rename)
-        return (
-            Address(None, inner)
-            if isinstance(inner, int)
-            else Address(inner, 0)
-            if isinstance(inner, str)
-            else inner
-        )
+        if isinstance(inner, int):
+            return Address(None, inner)
+        return Address(inner, 0) if isinstance(inner, str) else inner
     if re.fullmatch(rf"!\s*{NAME}", text):
         return Negated(rename(text[1:].strip()))
     if re.fullmatch(rf"{NAME}(\.\w+)?", text):
