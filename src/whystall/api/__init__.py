@@ -96,6 +96,7 @@ def view(
     stats: bool = False,
     focus: str | None = None,
     tracks: Sequence[str] = (),
+    per: str | None = None,
     kernel: str | None = None,
     launch: int | None = None,
     limit: int | None = None,
@@ -124,7 +125,7 @@ def view(
         with_lines=lines,
     )
     conditions = [tracks] if isinstance(tracks, str) else tracks
-    return View._of(steps.view(profile, request, tracks=conditions, kernel=kernel, launch=launch))
+    return View._of(steps.view(profile, request, tracks=conditions, per=per, kernel=kernel, launch=launch))
 
 
 def diff(

@@ -12,6 +12,7 @@ from whystall import readers
 from whystall.analysis import annotation
 from whystall.analysis.cpu.choice import CpuChoice
 from whystall.analysis.diff.results import Diff
+from whystall.analysis.merging import merge_tracks
 from whystall.analysis.page.diff import build_diff_page
 from whystall.analysis.page.page import build_page
 from whystall.analysis.page.results import DiffPage, Page
@@ -74,6 +75,7 @@ def view(
     request: Request,
     *,
     tracks: Sequence[str] = (),
+    per: str | None = None,
     kernel: str | None = None,
     launch: int | None = None,
     workers: Workers | None = None,
@@ -86,6 +88,9 @@ def view(
         chosen = np.union1d(chosen, sums_of(profile.tracks, chosen))
         if subjects[0].roots is not None and request.focus is None:
             request = replace(request, focus=kernel)
+    if per is not None:
+        profile = merge_tracks(profile, chosen, per)
+        chosen = np.arange(len(profile.tracks))
     return build_view(Scanner(profile, chosen, workers), request)
 
 

@@ -39,6 +39,7 @@ def _view_options(command: Callable[..., None]) -> Callable[..., None]:
             multiple=True,
             help="Only these, as in rank=0-3,8. May be repeated.",
         ),
+        click.option("--per", metavar="LABEL", help="First sum the tracks of each, as in --per rank."),
         options.kernel,
         options.launch,
         options.limit,
@@ -59,7 +60,7 @@ def top(**arguments: Any) -> None:
 
     \b
     Examples:
-      whystall top hpctoolkit-database --stats
+      whystall top hpctoolkit-database --stats --per rank
       whystall top hpctoolkit-database --by line --derive ipc=instructions/cycles
       mpiexec -n 8 whystall top hpctoolkit-database --stats --mpi
     """
@@ -86,6 +87,7 @@ def tree(callers: bool, **arguments: Any) -> None:
 def _show(
     paths: tuple[str, ...],
     tracks: tuple[str, ...],
+    per: str | None,
     kernel: str | None,
     launch: int | None,
     output_format: str | None,
@@ -104,8 +106,9 @@ def _show(
     if destination.format in ("text", "md") and wanted["limit"] is None:
         wanted |= {"limit": text.ROWS_BY_DEFAULT, "least_share": text.LEAST_SHARE_BY_DEFAULT}
     with workers(mpi=mpi) as team:
+        profile, request = api.read(*paths), Request(**wanted)
         view = steps.view(
-            api.read(*paths), Request(**wanted), tracks=tracks, kernel=kernel, launch=launch, workers=team
+            profile, request, tracks=tracks, per=per, kernel=kernel, launch=launch, workers=team
         )
     if team.team.rank:
         return
