@@ -244,7 +244,7 @@ def test_a_negative_fraction_is_flagged_and_left_out(read):
         ([cali([("main", {"max#time.duration": 1})])], "no times or counts"),
         ([cali(rank_records(0, 1))] * 2, "rank 0 is also in"),
         ([spot(RANKS, 4)] * 2, "summaries of whole runs"),
-        ([SIMPLE, cali([("main", {"count": 1})])], "not part of the same run"),
+        ([SIMPLE, cali([("main", {"count": 1})])], "not parts of one run"),
         ([cali([("main", {f"sum#m{n}": 1 for n in range(1001)})])], "limit of 1,000 columns"),
     ],
     ids=range(10),

@@ -103,7 +103,7 @@ def test_several_roots():
     own = {"main": [1], "main;f": [2], "main;f;g": [4], "THREADS;work": [8]}
     profile = read(cube(calls, [Metric("time", time)]))
     assert by_stack(profile, "time") == own
-    assert profile.subjects[0].name == "program"
+    assert profile.subjects[0].name == "profile"
 
 
 def test_nodes_that_differ_in_parameters_are_one_context():
@@ -270,7 +270,9 @@ def test_imbalance_and_choosing_ranks(save, as_json):
 
 @pytest.mark.parametrize("view", VIEWS[:3])
 def test_it_reads_the_same_however_it_is_given(view, save, command, tmp_path):
-    files = members(CALLS, [TIME, VISITS])
+    time = Metric("time", {"app": [63, 63]} | {f"app;{stack}": row for stack, row in INCLUSIVE.items()})
+    visits = replace(VISITS, values={f"app;{stack}": row for stack, row in EXCLUSIVE.items()})
+    files = members([Call("app", CALLS, role="artificial")], [time, visits])
     path = save(archive(files), "profile.cubex")
     path.with_name("summary.cubex").write_bytes(b"made of it")
     command("export", path, "-o", tmp_path / "saved.whystall")
@@ -284,6 +286,12 @@ def test_it_reads_the_same_however_it_is_given(view, save, command, tmp_path):
     results = Counter(command(*view, other) for other in others)
     results[command(*view, "-", stdin=archive(files))] += 1
     assert list(results) == [command(*view, path)]
+
+
+def test_without_a_program_it_is_named_after_its_folder_or_file(save):
+    measured, renamed = save(archive(FILES), "profile.cubex"), save(archive(FILES), "tuned.cubex")
+    names = [whystall.read(path).subjects[0].name for path in (measured, measured.parent, renamed)]
+    assert names == [measured.parent.name, measured.parent.name, "tuned.cubex"]
 
 
 def test_the_size_of_a_huge_member_comes_before_it():

@@ -181,6 +181,19 @@ def test_stall_samples_give_each_kernel_a_tree_lines_and_its_callers(database):
     assert_conserved(kernel)
 
 
+@pytest.mark.parametrize(("metric", "unit"), [("GKER (sec)", 1), ("GKER (us)", 1e-6)])
+def test_without_cpu_time_the_kernels_are_the_subjects(database, metric, unit):
+    k, j = "main;5;<gpu kernel>;k", "main;7;<gpu kernel>;j"
+    metrics = {metric: {k: [3, 1], j: [0, 2]}, "GKER:COUNT": {k: [6, 2], j: [0, 1]}}
+    report = whystall.analyze(whystall.read(database(calls(**metrics))))
+    assert [(s.name, s.kind, s.launches, s.seconds) for s in report.subjects] == [
+        ("k", "kernel", 8, pytest.approx(4 * unit)),
+        ("j", "kernel", 1, pytest.approx(2 * unit)),
+    ]
+    with_cpu = whystall.read(database(calls(**metrics, **{"REALTIME (sec)": {"main;5": [9, 8]}})))
+    assert [(s.kind, s.seconds) for s in whystall.analyze(with_cpu).subjects] == [("program", 9)]
+
+
 def test_source_comes_from_the_copy_in_the_database(command, database):
     path = database(calls({"main;2": 1}))
     (path / "src").mkdir()

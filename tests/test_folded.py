@@ -1,5 +1,7 @@
 """Folded stacks. Expected values are the sums of the counts that each test writes."""
 
+import os
+
 import pytest
 
 import whystall
@@ -22,6 +24,16 @@ def top(as_json, save):
         return own, {warning["code"]: warning["message"] for warning in view["warnings"]}
 
     return run
+
+
+def test_it_is_named_after_its_file_without_the_folder(as_json, save):
+    assert as_json(save(PERF, "run.folded"))["subjects"][0]["name"] == "run.folded"
+
+
+def test_the_name_of_a_file_need_not_be_text(save, command, tmp_path):
+    paths = save(PERF, os.fsdecode(b"caf\xe9")), save(PERF)
+    command("export", *paths, "-o", tmp_path / "run.whystall")
+    assert whystall.read(tmp_path / "run.whystall").subjects[0].name == "caf\ufffd"
 
 
 def test_annotations_are_not_part_of_a_name(top, save):

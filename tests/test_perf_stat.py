@@ -375,6 +375,19 @@ def test_other_text_around_it(read, write, time, dress):
     assert (len(profile.subjects), totals(profile), codes(profile)) == (1, totals(read(content)), [])
 
 
+@pytest.mark.parametrize("write", [separated, json_lines])
+@pytest.mark.parametrize("output", ["step done\n", "used some cycles\n"])
+def test_rows_without_a_title_amid_long_output(write, output):
+    rows = write([Count("task-clock", 12.5), Count("cycles", 1234)])
+    assert perf_stat.recognizes(Input("log", (output * 20_000 + rows + output * 20_000).encode()))
+    assert not perf_stat.recognizes(Input("log", (output * 40_000).encode()))
+
+
+def test_rows_after_more_output_than_is_searched():
+    output = ("x" * 1023 + "\n") * 17_000
+    assert perf_stat.recognizes(Input("log", (output + separated([Count("cycles", 1234)])).encode()))
+
+
 def test_output_between_intervals(read):
     first, second = separated(intervals(1)), separated(intervals(2))
     assert totals(read(f"{first}12 widgets\n   7   items\nworking...{second}")) == {

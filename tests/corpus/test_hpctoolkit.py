@@ -45,7 +45,9 @@ def test_the_main_metric_and_its_hottest_function(as_json, command, corpus, name
     assert len(command(corpus / "hpc" / name).splitlines()) <= 60
 
 
-def test_kernel_time_is_not_passed_off_as_the_length_of_the_run(command, corpus):
+def test_kernel_time_is_not_passed_off_as_the_length_of_the_run(as_json, command, corpus):
+    (kernel,) = as_json(corpus / "hpc/v4/mpi-gpu")["subjects"]
+    assert (kernel["launches"], kernel["seconds"]) == (32, pytest.approx(0.000117056))
     assert "has no CPU time" in command(corpus / "hpc/v4/mpi-gpu")
     assert "has no CPU time" not in command(corpus / "hpc/v4/openacc")
 

@@ -12,6 +12,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 LARGEST_VALUE = 1e100
 """Nothing measures more, and sums or squares of larger values could overflow."""
+LARGEST_COUNT = 2.0**63
+"""An unsigned count that went below 0 wraps around to this or more."""
 
 
 def are_amounts(values: Floats) -> bool:

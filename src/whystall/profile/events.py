@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from whystall.profile.repeats import Repeats
+
 RECORDED = "recorded"
 """Shares that a tool worked out stand among the events as `recorded.CAUSE`, times their weight."""
 RECORDED_WEIGHT = "recorded_weight"
@@ -62,12 +64,11 @@ def name_metrics(events: Sequence[Event]) -> list[Event]:
     privileges = {(event.pmu, event.name, event.privilege) for event in events}
     variants = Counter((pmu, name) for pmu, name, _ in privileges)
     has_several_pmus = len({event.pmu for event in events} - {""}) > 1
-    named, seen = [], Counter[str]()
+    named, repeats = [], Repeats()
     for event in events:
         name = f"{event.pmu}/{event.name}/" if event.pmu and has_several_pmus else event.name
         name += f":{event.privilege}" if event.privilege and variants[event.pmu, event.name] > 1 else ""
-        seen[name] += 1
-        named.append(event._replace(metric=name if seen[name] == 1 else f"{name} #{seen[name]}"))
+        named.append(event._replace(metric=repeats.distinct(name)))
     return named
 
 

@@ -12,6 +12,7 @@ from whystall.inputs import Input, open_input
 from whystall.profile import Profile
 from whystall.readers.databases import database_around
 from whystall.readers.foreign import refusal
+from whystall.readers.run_files import not_one_run
 
 
 class Reader(Protocol):
@@ -53,7 +54,7 @@ def read(paths: Sequence[str | os.PathLike[str]]) -> Profile:
     readers, files = zip(*(_recognized(open_input(path)) for path in paths), strict=True)
     for reader, file in zip(readers, files, strict=True):
         if reader is not readers[0]:
-            raise file.error(f"it is of another format than {files[0].name}, so not part of the same run")
+            raise not_one_run(file, f"it is of another format than {files[0].name}")
     profile: Profile = readers[0].read(files)
     if profile.contexts.depth.max() > limits.TREE_DEPTH:
         raise files[0].error(f"its tree of calls is deeper than the limit of {limits.TREE_DEPTH:,} levels")

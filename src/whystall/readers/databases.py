@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from whystall.readers.hpctoolkit.members import find_member
+from whystall.readers.hpctoolkit.members import is_database
 
-_HPCTOOLKIT_INDEXES = ("meta.db", "experiment.xml")
 _HPCTOOLKIT_FOLDERS = ("metrics", "src")
 _SCOREP_FILES = ("scorep.cfg", "scorep.filter", "scorep.log", "MANIFEST.md")
 
@@ -17,7 +16,7 @@ def database_around(file: Path) -> Path | None:
         return file.parent
     for inner in (file, *file.parents[:-1]):
         is_its_own = inner == file or inner.name in _HPCTOOLKIT_FOLDERS
-        if is_its_own and any(find_member(inner.parent, name) for name in _HPCTOOLKIT_INDEXES):
+        if is_its_own and is_database(inner.parent):
             return inner.parent
     # A trace is NAME.otf2, NAME.def and the folder NAME. It often lies among other files.
     anchors = [file.with_suffix(".otf2"), Path(f"{file.parent}.otf2")]

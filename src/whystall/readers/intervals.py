@@ -8,14 +8,14 @@ import numpy as np
 from whystall.profile import Entries, Timeline
 
 MOST_INTERVALS = 64
-_SHORTEST_SECONDS = 0.001
+SHORTEST_SECONDS = 0.001
 
 
 class Intervals:
     """Equal intervals that double in length whenever there would be too many, so memory stays bounded."""
 
     def __init__(self) -> None:
-        self._length, self._last = _SHORTEST_SECONDS, 0.0
+        self._length, self._last = SHORTEST_SECONDS, 0.0
         self._sums = defaultdict[tuple[str, int, int], float](float)
 
     def add(self, metric: str, track: int, seconds: float, value: float) -> None:

@@ -5,6 +5,7 @@ from importlib.resources import files as package_files
 
 from whystall.inputs import Input
 from whystall.profile import Profile, Subject
+from whystall.readers.run_files import not_one_run
 
 FORMATS = "its own saved profiles"
 COMPANIONS: tuple[str, ...] = ()
@@ -23,7 +24,7 @@ def read(files: Sequence[Input]) -> Profile:
 
     file, *others = files
     if others:
-        raise others[0].error(f"a saved profile is a whole run, so it cannot be read with {file.name}")
+        raise not_one_run(others[0], f"it and {file.name} are each a whole run")
     profile = saved.read(file.data, file.name)
     for subject in profile.subjects:
         if not _has_known_model(subject):

@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping
 from whystall.profile import Caveat
 from whystall.profile.events import RECORDED, RECORDED_WEIGHT, UNRECORDED
 from whystall.profile.vocabulary import is_possible_share
-
-_MOST_NAMED = 4
+from whystall.readers.wording import listed
 
 
 class RecordedShares:
@@ -31,8 +30,6 @@ class RecordedShares:
         return amounts
 
     def caveats(self) -> list[Caveat]:
-        listed = [f"{cause} {share:,.1%}" for cause, share in self._impossible.items()][:_MOST_NAMED]
-        message = (
-            f"Impossible values in the input are left out: {', '.join(listed)}. Doubt those beside them."
-        )
-        return [Caveat("impossible-values", message)] if listed else []
+        wrong = listed(f"{cause} {share:,.1%}" for cause, share in self._impossible.items())
+        message = f"Impossible values in the input are left out: {wrong}. Doubt those beside them."
+        return [Caveat("impossible-values", message)] if wrong else []

@@ -22,6 +22,11 @@ class Row:
     line: int
     cells: list[str]
 
+    @property
+    def width(self) -> int:
+        """Up to its last cell that is not empty. A spreadsheet may add more."""
+        return max(index for index, cell in enumerate(self.cells) if cell.strip()) + 1
+
     def get(self, column: int | None) -> str:
         """Without blanks around it. A short row's missing cells are empty."""
         return self.cells[column].strip() if column is not None and column < len(self.cells) else ""

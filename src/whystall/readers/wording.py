@@ -1,7 +1,10 @@
-"""Phrases for the warnings of readers."""
+"""Phrases that the warnings of several readers share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
+from whystall.profile import Caveat
+
+RECORD_CAUSES = "Record them with `whystall record cpu -- COMMAND`."
 _MOST_NAMED = 4
 
 
@@ -10,3 +13,13 @@ def listed(items: Iterable[str]) -> str:
     if len(shown) > _MOST_NAMED:
         shown[_MOST_NAMED - 1 :] = [f"and {len(shown) - _MOST_NAMED + 1:,} more"]
     return ", ".join(shown)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def left_out(metrics: Collection[str], reason: str, code: str = "not-counted") -> Iterator[Caveat]:
+    """A warning, if there are any."""
+    if metrics:
+        yield Caveat(code, f"Left out, as {reason}: {listed(metrics)}.")

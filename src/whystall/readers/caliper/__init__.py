@@ -7,7 +7,7 @@ from whystall.inputs import Input
 from whystall.profile import Profile
 
 FORMATS = "Caliper's .cali files"
-COMPANIONS = ()
+COMPANIONS: tuple[str, ...] = ()
 
 # Every file starts by defining a node, though the program's own output may come first.
 _NODE = re.compile(r"^[ \t]*__rec=node,id=[0-9]+,attr=[0-9]+,", re.MULTILINE)

@@ -31,7 +31,7 @@ def choose_amounts(tally: Tally, tree: Contexts, index: Ints, ranks: int) -> dic
             candidates[metric].append(sums)
     chosen, ids, exclusive = {}, np.argsort(index), Exclusive(tree, DOUBLE_PRECISION)
     for metric in sorted(candidates, key=lambda name: (name != TIME, name != SAMPLES, name != GPU_TIME)):
-        sums = min(candidates[metric], key=lambda s: (s.column.rank, _TOTALS.index(s.column.statistic)))
+        sums = min(candidates[metric], key=lambda s: (s.column.preference, _TOTALS.index(s.column.statistic)))
         own = _totals(sums, ranks)
         if sums.column.is_inclusive:
             for origin, inclusive in own.items():

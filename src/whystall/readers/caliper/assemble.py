@@ -16,13 +16,18 @@ from whystall.readers.caliper.summary import summarize, summed_ranks, world_size
 from whystall.readers.caliper.tally import Tally
 from whystall.readers.caliper.topdown import Weighed
 from whystall.readers.caliper.tracks import Tracks
+from whystall.readers.run_files import not_one_run, run_name
+from whystall.readers.wording import listed
 
 _REMEDIES = {
     "causes": (
         "On Intel CPUs, Caliper records them with `CALI_CONFIG=spot,topdown.all`, "
         "or in its latest versions `spot,perf.topdown.all`."
     ),
-    "line-table": "Samples have them: `CALI_CONFIG=sample-profile,source.location,output.format=cali`.",
+    "line-table": (
+        "To get them, compile with `-g` and record with "
+        "`CALI_CONFIG=sample-profile,source.location,output.format=cali`."
+    ),
 }
 _SECONDS = {"seconds": 1, "msec": 1e-3, "usec": 1e-6, "ns": 1e-9}
 
@@ -71,15 +76,13 @@ def _check_parts(files: Sequence[Input], metrics: Mapping[str, Amounts], ranks: 
             "records them"
         )
     if ranks > 1 and len(files) > 1:
-        raise files[0].error(
-            "these files are summaries of whole runs, not parts of one. Give one, or two to `whystall diff`"
-        )
+        raise not_one_run(files[0], "these files are summaries of whole runs")
     main = next(iter(metrics.values()))
     having = {origin.file for origin in main.own}
     for number, file in enumerate(files):
         if number not in having:
-            lack = f"it has no `{main.sums.attribute.name}` as {files[min(having)].name} has"
-            raise file.error(f"{lack}, so it is not part of the same run")
+            attribute, other = main.sums.attribute.name, files[min(having)]
+            raise not_one_run(file, f"it has no `{attribute}` as {other.name} has")
 
 
 def _caveats(tally: Tally, tracks: Tracks, ranks: int) -> Iterator[Caveat]:
@@ -102,14 +105,14 @@ def _caveats(tally: Tally, tracks: Tracks, ranks: int) -> Iterator[Caveat]:
         said = "The file has one set of top-down fractions for all ranks, which may be that of just one."
         yield Caveat("sampled", said)
     if wrong := [f"{count:,} of {metric}" for metric, count in tally.impossible.items() if count]:
-        said = f"Values that are negative, or no numbers, are left out: {', '.join(wrong[:4])}."
+        said = f"Values that are negative, or no numbers, are left out: {listed(wrong)}."
         yield Caveat("impossible-values", said)
 
 
 def _program(tally: Tally) -> str:
     # A command line is a list in brackets.
     command = names.first_of(names.PROGRAMS, tally.globals[0] or {}).strip("[]").partition(",")[0]
-    return PurePosixPath(command).name or "program"
+    return PurePosixPath(command).name or run_name(tally.files[0].name)
 
 
 def _seconds(time: Amounts, summary: Summary, ranks: int) -> float | None:

@@ -57,7 +57,7 @@ class Column(NamedTuple):
         return self.measured.startswith("time.inclusive.")
 
     @property
-    def rank(self) -> tuple[int, bool]:
+    def preference(self) -> tuple[int, bool]:
         """Lowest for the best source of a metric. Own values need no subtraction, so keep their digits."""
         return list(_METRICS).index(self.measured) if self.measured in _METRICS else 0, self.is_inclusive
 
@@ -81,14 +81,12 @@ def describe(name: str) -> Column | None:
 
 def unit_of(column: Column, stated: str, *, are_whole: bool) -> str:
     """`are_whole` is whether all of its values are whole numbers."""
-    if column.metric not in (TIME, GPU_TIME):
-        return (
-            column.metric
-            if column.metric in ("visits", SLOTS)
-            else _SPELLINGS.get(stated, stated or "events")
-        )
+    if column.metric in ("visits", SLOTS):
+        return column.metric
     if stated:
         return _SPELLINGS.get(stated, stated)
+    if column.metric not in (TIME, GPU_TIME):
+        return "events"
     if "scale#" in column.source or column.measured == "scount":
         return "seconds"
     if column.measured in ("time.duration", "time.inclusive.duration"):

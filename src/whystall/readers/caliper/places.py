@@ -7,8 +7,9 @@ from whystall.profile import ROOT, Frame, Kind
 from whystall.profile.contexts import ContextsBuilder
 from whystall.readers.caliper import names
 from whystall.readers.caliper.stream import Path, Record
+from whystall.symbols.names import UNKNOWN
 
-OUTSIDE = "(outside any region)"
+_OUTSIDE = "(outside any region)"
 _UNNAMED = "(unnamed)"
 _NOT_FOUND = ("", "UNKNOWN")
 _FREE_STEPS = 100_000
@@ -27,7 +28,7 @@ class Places:
         context = ROOT
         for path in regions:
             context = self._under(context, path)
-        return context or self._contexts.stack([Frame(OUTSIDE)])
+        return context or self._contexts.stack([Frame(_OUTSIDE)])
 
     def innermost(self, record: Record) -> int:
         stack = record.stack
@@ -83,4 +84,4 @@ def _leaf(fields: Mapping[str, str], stack: Path | None) -> tuple[Frame | None, 
     if not (function or module or file):
         return None, ""
     number = names.whole_number(fields.get(names.LINE, line)) if file else 0
-    return Frame(function or (stack and stack.name) or "[unknown]", file, number), module
+    return Frame(function or (stack and stack.name) or UNKNOWN, file, number), module

@@ -55,7 +55,7 @@ def summarize(
 
 
 def _preference(column: Column) -> tuple[bool, int]:
-    return not column.is_inclusive, column.rank[0]
+    return not column.is_inclusive, column.preference[0]
 
 
 def _dense(sums: Sums, index: Ints) -> Floats:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from whystall.inputs import Input
+from whystall.profile.arrays import LARGEST_COUNT
 from whystall.profile.contexts import ContextsBuilder
 from whystall.readers.caliper import names
 from whystall.readers.caliper.columns import COUNT, Column, describe, unit_of
@@ -13,8 +14,6 @@ from whystall.readers.caliper.fractions import fraction_name
 from whystall.readers.caliper.places import Places
 from whystall.readers.caliper.stream import Attribute, Record, Stream
 
-# A counter that went below zero wraps around to beyond this.
-_LARGEST = 2.0**63
 _MOST_COLUMNS = 1000
 
 
@@ -114,7 +113,7 @@ class Tally:
                 fractions[cause] = _number(text)
             elif (column := describe(name)) and not (column.is_timer_of_visits and ends_no_region):
                 # Rounding may take a variance of 0 below it.
-                if 0 <= (amount := _number(text)) < _LARGEST or column.statistic == "variance":
+                if 0 <= (amount := _number(text)) < LARGEST_COUNT or column.statistic == "variance":
                     amounts[name] = amount
                     if name not in self.sums:
                         self.sums[name] = Sums(column, _attribute(name, stream))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from whystall.profile import Caveat
 from whystall.profile.vocabulary import SHARE_TOLERANCE, is_possible_share
@@ -40,29 +41,23 @@ class Weighed:
         self._missing = missing / (whole or 1)
 
     def caveats(self) -> Iterator[Caveat]:
-        wrong = [
-            [
-                (value * self._scale, CAUSES[name])
-                for name, value in record.fractions.items()
-                if self._is_wrong(value)
-            ]
-            for record in self._records
-        ]
-        if count := sum(map(bool, wrong)):
-            value, cause = max(
-                (pair for pairs in wrong for pair in pairs), key=lambda pair: abs(pair[0] - 0.5)
-            )
+        wrong = [found for record in self._records if (found := self._wrong_in(record))]
+        if wrong:
+            value, cause = max(chain.from_iterable(wrong), key=lambda pair: abs(pair[0] - 0.5))
             yield Caveat(
                 "impossible-values",
-                f"Top-down fractions are negative or above 100% in {count:,} of {len(wrong):,} records, "
-                f"at worst {cause} {value:,.1%}. Those off by more than {SHARE_TOLERANCE:.0%} are left out.",
+                f"Top-down fractions are negative or above 100% in {len(wrong):,} of {len(self._records):,} "
+                f"records, at worst {cause} {value:,.1%}. "
+                f"Those off by more than {SHARE_TOLERANCE:.0%} are left out.",
             )
         if self._missing >= _LEAST_PART_TO_SAY:
             said = f"Regions with {self._missing:.0%} of the run have no top-down fractions."
             yield Caveat("not-counted", f"{said} The shares are those of the rest.")
 
-    def _is_wrong(self, value: float) -> bool:
-        return value < 0 or (value > 0 and not is_possible_share(value * self._scale))
+    def _wrong_in(self, record: TopDown) -> list[tuple[float, str]]:
+        """Each impossible share, with its cause."""
+        shares = ((value * self._scale, CAUSES[name]) for name, value in record.fractions.items())
+        return [(s, cause) for s, cause in shares if s < 0 or (s > 0 and not is_possible_share(s))]
 
     def _add(self, cell: Cell, shares: Mapping[str, float], weight: float) -> None:
         for metric, amount in self._shares.weigh(shares, weight, self._causes).items():

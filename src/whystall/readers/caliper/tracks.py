@@ -8,6 +8,7 @@ import numpy as np
 from whystall.inputs import Input
 from whystall.profile import ProfileBuilder
 from whystall.readers.caliper.tally import Origin
+from whystall.readers.run_files import file_label, not_one_run
 
 _MOST_SHARED_VALUES = 10_000_000
 
@@ -34,26 +35,20 @@ class Tracks:
                 self.ranks[origin.rank] = origin.file
                 main_threads[origin.file] += self._of[origin]
             elif (other := self.ranks[origin.rank]) != origin.file:
-                problem = (
-                    f"rank {origin.rank} is also in {files[other].name}, so they are not parts of one run"
-                )
-                raise files[origin.file].error(f"{problem}. `whystall diff` compares two runs")
+                raise not_one_run(files[origin.file], f"rank {origin.rank} is also in {files[other].name}")
         for origin in (origin for origin in ordered if not origin.rank):
             # A process learns its rank in MPI_Init, so what it did before has none.
             if shared := main_threads[origin.file]:
                 self._of[origin] = shared
                 self.are_shared |= len(shared) > 1
             else:
-                process = {"file": files[origin.file].name} if len(files) > 1 else {}
-                self._of[origin] = [builder.track(_labels(process, origin))]
+                self._of[origin] = [builder.track(_labels(file_label(files[origin.file], files), origin))]
 
     def add(self, metric: str, unit: str, own: Mapping[Origin, Mapping[int, float]]) -> None:
         """Every track of a file has measured what any has."""
         self._builder.metric(metric, unit, "counted" if unit == "visits" else "measured")
-        if (
-            sum(len(values) * (len(self._of[origin]) - 1) for origin, values in own.items())
-            > _MOST_SHARED_VALUES
-        ):
+        copies = sum(len(values) * (len(self._of[origin]) - 1) for origin, values in own.items())
+        if copies > _MOST_SHARED_VALUES:
             raise self._files[0].error("it has too many records without a rank to divide among its ranks")
         files = {origin.file for origin in own}
         for origin, tracks in self._of.items():

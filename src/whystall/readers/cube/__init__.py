@@ -10,6 +10,7 @@ from pathlib import Path
 
 from whystall.inputs import Input, open_input
 from whystall.profile import Profile
+from whystall.readers.run_files import not_one_run, only_one
 
 FORMATS = "Score-P's Cube profiles"
 COMPANIONS: tuple[str, ...] = (".cubex",)
@@ -36,7 +37,7 @@ def read(files: Sequence[Input]) -> Profile:
     file, *others = map(_profile, files)
     for other in others:
         if not (file.path and other.path and other.path.samefile(file.path)):
-            raise other.error(f"it is another profile than {file.name}, and they cannot be read as one run")
+            raise not_one_run(other, f"it is another profile than {file.name}")
     return assemble(file)
 
 
@@ -49,10 +50,8 @@ def _profile(file: Input) -> Input:
     if not (file.is_folder and file.path):
         return file
     found = _profiles_in(file.path)
-    first, *others = [path for path in found if path.name == _MEASURED] or found
-    if others:
-        raise file.error(f"it holds several profiles. Name one: {', '.join(path.name for path in found)}")
-    return open_input(first)
+    measured = [path for path in found if path.name == _MEASURED]
+    return open_input(only_one(file, measured or found, "profiles"))
 
 
 def _profiles_in(folder: Path) -> list[Path]:

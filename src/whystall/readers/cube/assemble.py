@@ -14,14 +14,18 @@ from whystall.readers.cube.metrics import Declared, declare_metrics
 from whystall.readers.cube.tables import Tables
 from whystall.readers.cube.tracks import Locations, read_locations
 from whystall.readers.cube.values import Recorded, TableValues
+from whystall.readers.run_files import run_name
+from whystall.readers.scorep import LINES_REMEDY, TIME, VISITS
+from whystall.readers.wording import RECORD_CAUSES
 
-_TIME, _VISITS = "time", "visits"
+# Score-P and Scalasca give every profile one of these names, in a folder of its own.
+_FIXED_NAMES = ("profile.cubex", "summary.cubex")
 _REMEDIES = {
     "causes": (
-        "`whystall record cpu` records them. So does Score-P's top-down plugin in a trace, "
-        "on Alder Lake, Sapphire Rapids or later."
+        f"{RECORD_CAUSES} On Alder Lake, Sapphire Rapids or later, Score-P's top-down plugin records them "
+        "in a trace."
     ),
-    "line-table": "A region has only the line of its definition. `perf record -g` finds the hot lines.",
+    "line-table": LINES_REMEDY,
 }
 
 
@@ -44,20 +48,20 @@ def assemble(file: Input) -> Profile:
     unplaced = [
         name
         for name, survey in surveys.items()
-        if name not in (_TIME, _VISITS) and survey.totals[locations.of_processes].any()
+        if name not in (TIME, VISITS) and survey.totals[locations.of_processes].any()
     ]
     absent = set(unplaced) - set(with_values) | {m.name for m in declared if m.counter} - surveys.keys()
     metrics = _metrics([m for m in declared if m.name not in absent], locations)
-    is_timed = _TIME in with_values and metrics[_TIME].unit == "seconds"
+    is_timed = TIME in with_values and metrics[TIME].unit == "seconds"
     subject = Subject(
-        name=calls.program,
+        name=calls.program or _name(file),
         kind="program",
         device=None,
         tracks=np.arange(len(locations.labels)),
         model="cpu",
         remedies=_REMEDIES,
         events=[parse_event(m.counter)._replace(metric=m.name) for m in declared if m.counter],
-        seconds=_longest_thread(surveys[_TIME].totals, locations) if is_timed else None,
+        seconds=_longest_thread(surveys[TIME].totals, locations) if is_timed else None,
     )
     return Profile(
         contexts=calls.contexts,
@@ -67,12 +71,16 @@ def assemble(file: Input) -> Profile:
         values=TableValues(recorded, locations.columns),
         sources={},
         caveats=[*caveats.of_values(surveys), *caveats.of_omissions(others, unplaced, locations)],
-        main_metrics=sorted(with_values, key=lambda name: (name != _TIME, name == _VISITS)),
+        main_metrics=sorted(with_values, key=lambda name: (name != TIME, name == VISITS)),
     )
 
 
+def _name(file: Input) -> str:
+    return run_name(file.path.parent if file.path and file.path.name.startswith(_FIXED_NAMES) else file.name)
+
+
 def _why_empty(others: list[str]) -> str:
-    if _TIME in others:
+    if TIME in others:
         return "its metrics are tuples, which do not add up. Record with SCOREP_PROFILING_FORMAT=cube4"
     return "there is nothing to read: no metric that adds up has values"
 
@@ -84,7 +92,7 @@ def _metrics(declared: list[Declared], locations: Locations) -> dict[str, Metric
         m.name: Metric(
             m.name,
             m.unit,
-            "counted" if m.name == _VISITS else "measured",
+            "counted" if m.name == VISITS else "measured",
             on_cpu if m.counter.startswith("PAPI_") else everywhere,
         )
         for m in declared

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from whystall.inputs import Input
-from whystall.profile import ROOT, Contexts, Kind
+from whystall.profile import ROOT, Contexts
 from whystall.profile.arrays import Ints, Mask
 from whystall.profile.contexts import ContextsBuilder
 from whystall.readers.cube.anchor import Anchor, Definition
+from whystall.readers.scorep import add_call
 
 NONE = -1
 _GROUPS = ("TASKS", "THREADS", "KERNELS", "PARALLEL", "PER PROCESS METRICS")
@@ -24,6 +25,7 @@ class Calls:
     """Nodes are numbered depth first, which is the order of an exclusive metric's rows."""
 
     program: str
+    """Empty if the file does not name it."""
     contexts: Contexts
     context: Ints
     """Of each node, or NONE for a task's stub."""
@@ -78,7 +80,7 @@ def _stubs(regions: list[Definition], children: dict[int, list[int]], is_apart: 
 def _program(roots: list[Definition]) -> str:
     """Newer versions of Score-P name the root after it."""
     names = (root["name"] for root in roots if root["role"] == "artificial")
-    return next((name for name in names if name and name not in _GROUPS), "program")
+    return next((name for name in names if name and name not in _GROUPS), "")
 
 
 def _ends(parents: list[int]) -> Ints:
@@ -102,14 +104,5 @@ def _contexts(parents: list[int], regions: list[Definition]) -> tuple[Contexts, 
 
 
 def _call(builder: ContextsBuilder, caller: int, region: Definition) -> int:
-    file, line = region["mod"], region.whole("begin") or 0
-    # Score-P gives a library's name, such as MPI, as the file of its functions.
-    is_library = not line and file.isalnum()
-    return builder.node(
-        caller,
-        Kind.CALL,
-        function=region["name"] or region["mangled_name"] or f"<region {region.number}>",
-        file="" if is_library else file,
-        line=line if file else 0,
-        module=file if is_library else "",
-    )
+    name = region["name"] or region["mangled_name"] or f"<region {region.number}>"
+    return add_call(builder, caller, name, region["mod"], region.whole("begin") or 0)

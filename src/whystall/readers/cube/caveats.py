@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from whystall.profile import Caveat
 from whystall.readers.cube.tracks import Locations
 from whystall.readers.cube.values import Survey
-from whystall.readers.wording import listed
+from whystall.readers.scorep import OF_NO_THREAD
+from whystall.readers.wording import left_out, listed
 
 
 def of_values(surveys: Mapping[str, Survey]) -> Iterator[Caveat]:
@@ -19,10 +20,8 @@ def of_values(surveys: Mapping[str, Survey]) -> Iterator[Caveat]:
 
 
 def of_omissions(others: Sequence[str], unplaced: Sequence[str], locations: Locations) -> Iterator[Caveat]:
-    if others:
-        yield Caveat("not-counted", f"Left out, as formulas or values that do not add up: {listed(others)}.")
-    if unplaced:
-        yield Caveat("not-counted", f"Left out, as no single thread has their counts: {listed(unplaced)}.")
+    yield from left_out(others, "formulas or values that do not add up")
+    yield from left_out(unplaced, OF_NO_THREAD)
     if locations.summed:
         has_one_thread = len(locations.summed) + len(locations.of_processes) < locations.count
         yield Caveat(

@@ -4,14 +4,15 @@ Metrics form a tree in which a parent's values already hold its children's, so e
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from pycubexr.utils.metric_formats import METRIC_FORMATS
 
+from whystall.profile.repeats import Repeats
 from whystall.readers.cube.anchor import Definition
+from whystall.readers.scorep import VISITS
 
 _UNITS = {"sec": "seconds", "occ": "events", "#": "events", "": "events"}
 _SCALED_UNIT = re.compile(r"(2|10)\^(-?[0-9]{1,2}) (.*)")
@@ -38,15 +39,14 @@ class Metrics(NamedTuple):
 
 
 def declare_metrics(definitions: Iterable[Definition]) -> Metrics:
-    found, seen = Metrics([], []), Counter[str]()
+    found, repeats = Metrics([], []), Repeats()
     for metric in definitions:
         name = metric["uniq_name"] or metric["disp_name"] or f"metric {metric.number}"
         # VOID marks what does not apply to the run.
         if metric["dtype"] in _EXTREMES or metric["val"] == "VOID":
             continue
         if _adds_up(metric) and not _LEVELS.fullmatch(name):
-            seen[name] += 1
-            found.additive.append(_declared(metric, name if seen[name] == 1 else f"{name} #{seen[name]}"))
+            found.additive.append(_declared(metric, repeats.distinct(name)))
         else:
             found.others.append(name)
     return found
@@ -64,7 +64,7 @@ def _declared(metric: Definition, name: str) -> Declared:
     return Declared(
         number=metric.number,
         name=name,
-        unit="visits" if name == "visits" else _UNITS.get(unit, unit),
+        unit=VISITS if name == VISITS else _UNITS.get(unit, unit),
         scale=scale,
         value_type=METRIC_FORMATS[metric["dtype"]],
         is_inclusive=metric["type"] == "INCLUSIVE",

@@ -7,15 +7,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from whystall.profile import Entries
-from whystall.profile.arrays import Floats, Ints
+from whystall.profile.arrays import LARGEST_COUNT, Floats, Ints
 from whystall.readers.cube.calls import NONE, Calls
 from whystall.readers.cube.tables import Table
+from whystall.readers.exclusive import DOUBLE_PRECISION
 
 _CELLS_IN_A_BLOCK = 1 << 19
-# An unsigned difference that went below 0 is larger.
-_LARGEST_AMOUNT = 2.0**63
-_ROUNDING = 1e-13
-"""What adding up thousands of doubles can lose."""
 _HARMLESS = 1e-9
 """Cube's tools subtract metrics, and leave about this part of a location's largest value below 0."""
 
@@ -61,14 +58,14 @@ class Recorded:
         # Only a signalling NaN is invalid.
         with np.errstate(invalid="ignore"):
             stored = self._values[np.ix_(self._order, columns)].astype(np.float64)
-        is_wrong = ~(np.abs(stored) < _LARGEST_AMOUNT)
+        is_wrong = ~(np.abs(stored) < LARGEST_COUNT)
         stored[is_wrong] = 0
         harmless = -_HARMLESS * stored.max(axis=0, initial=0)
         is_wrong |= stored < harmless
         own, too_small = np.maximum(stored, 0, out=stored), 0
         if self._callees.nnz:
             own = stored - self._callees @ stored
-            own[np.abs(own) <= _ROUNDING * stored] = 0
+            own[np.abs(own) <= DOUBLE_PRECISION * stored] = 0
             too_small = int(np.count_nonzero((own < harmless) & ~is_wrong))
             self._settle(own)
         own[self.context == NONE] = 0

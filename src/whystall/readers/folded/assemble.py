@@ -10,11 +10,13 @@ from whystall.profile import ROOT, Caveat, Entries, Profile, ProfileBuilder, Sub
 from whystall.profile.arrays import Ints
 from whystall.readers.folded.frames import sites_of
 from whystall.readers.folded.stacks import Stacks, read_stacks
+from whystall.readers.run_files import file_label, not_one_run, run_name
 from whystall.readers.signed import add_signed, difference_caveat
 from whystall.readers.sites import SiteTree
+from whystall.readers.wording import RECORD_CAUSES, counted
 
 _REMEDIES = {
-    "causes": "Record them with `whystall record cpu -- COMMAND`.",
+    "causes": RECORD_CAUSES,
     "line-table": "Folded stacks seldom keep them; give the recording that was folded.",
 }
 _TWO_COUNTS = Caveat(
@@ -29,9 +31,9 @@ def assemble(files: Sequence[Input]) -> Profile:
     metrics = list(parts[0].counts)
     for file, part in zip(files, parts, strict=True):
         if list(part.counts) != metrics:
-            raise file.error(f"only one of it and {files[0].name} has two counts on every line")
+            raise not_one_run(file, f"only one of it and {files[0].name} has two counts on every line")
         builder.caveats += _unread(file, part)
-    tracks = [builder.track({"file": file.name} if len(files) > 1 else {}) for file in files]
+    tracks = [builder.track(file_label(file, files)) for file in files]
     contexts = _contexts(SiteTree(builder.contexts), [part.counts[metrics[0]] for part in parts])
     track = np.repeat(tracks, [len(part.counts[metrics[0]]) for part in parts])
     shown = []
@@ -41,7 +43,8 @@ def assemble(files: Sequence[Input]) -> Profile:
     builder.main_metrics = shown
     builder.caveats += [_TWO_COUNTS] if len(metrics) > 1 else []
     builder.caveats += [difference_caveat(metrics[0])] if shown[0] != metrics[0] else []
-    builder.subjects.append(Subject(files[0].name, "program", None, np.array(tracks), "cpu", _REMEDIES))
+    name = run_name(files[0].name)
+    builder.subjects.append(Subject(name, "program", None, np.array(tracks), "cpu", _REMEDIES))
     return builder.build()
 
 
@@ -80,6 +83,6 @@ def _unread(file: Input, stacks: Stacks) -> Iterator[Caveat]:
         shown = line.strip() if len(line) <= 80 else f"…{line[-80:].strip()}"
         yield Caveat(
             "unread-lines",
-            f"{file.name} has {count:,} line{'s' * (count != 1)} that could not be read as a stack and its "
+            f"{file.name} has {counted(count, 'line')} that could not be read as a stack and its "
             f"count, so totals may be too low. The first is line {number}: {shown}",
         )

@@ -115,10 +115,8 @@ def _add_power(run: Run, files: list[Input], given: Sequence[Input]) -> None:
     """GPUWattch dates its reports, so those of earlier runs stay in the folder."""
     reports = [(file, read_power(file)) for file in files]
     if run.log:
-        symbols, is_on = (
-            [each.symbols for each in run.launched],
-            run.log.option("power_simulation_enabled") != 0,
-        )
+        symbols = [each.symbols for each in run.launched]
+        is_on = run.log.option("power_simulation_enabled") != 0
         reports = [
             (file, own) for file, own in reports if is_on and [each.symbols for each in own] == symbols
         ]

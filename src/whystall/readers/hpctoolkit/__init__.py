@@ -10,7 +10,8 @@ from pathlib import Path
 
 from whystall.inputs import Input
 from whystall.profile import Profile
-from whystall.readers.hpctoolkit.members import find_member, open_member
+from whystall.readers.hpctoolkit.members import find_member, is_database, open_member
+from whystall.readers.run_files import not_one_run
 
 FORMATS = "HPCToolkit databases"
 COMPANIONS: tuple[str, ...] = (".db", ".xml", ".metric-db", ".gz", ".xz", ".zst")
@@ -21,7 +22,7 @@ _XML_HEAD_BYTES = 4096
 
 def recognizes(file: Input) -> bool:
     if file.is_folder:
-        return any(find_member(_folder(file), name) for name in ("meta.db", "experiment.xml"))
+        return is_database(_folder(file))
     return file.starts_with(b"HPCTOOLKIT") or bool(_XML.search(file.data[:_XML_HEAD_BYTES]))
 
 
@@ -32,7 +33,7 @@ def read(files: Sequence[Input]) -> Profile:
     file = files[0]
     for other in files[1:]:
         if _folder(other).resolve() != _folder(file).resolve():
-            raise other.error(f"it is another database than {file.name}, and they cannot be read as one run")
+            raise not_one_run(other, f"it is another database than {file.name}")
     folder = _folder(file)
     if file.starts_with(b"HPCTOOLKIT") or (file.is_folder and find_member(folder, "meta.db")):
         return assemble.assemble(v4.read(folder))

@@ -8,17 +8,23 @@ from whystall.errors import InputError
 from whystall.profile import Caveat, Column, Metric, Profile, Subject, Tracks
 from whystall.profile.vocabulary import term
 from whystall.readers.hpctoolkit.database import Database, StreamedValues
-from whystall.readers.hpctoolkit.gpu import add_kernels
+from whystall.readers.hpctoolkit.gpu import (
+    ALL_SAMPLES,
+    KERNEL_TIMES,
+    SAMPLING_REMEDY,
+    add_kernels,
+    stall_metrics,
+)
+from whystall.readers.wording import RECORD_CAUSES
 
-_MAIN = re.compile(r"(CPUTIME|REALTIME|WALLCLOCK)\b.*|(.*::)?(cpu[-_])?cycles|PAPI_TOT_CYC|GKER \(.*", re.I)
+_CPU_TIME = re.compile(r"(CPUTIME|REALTIME|WALLCLOCK)\b.*|(.*::)?(cpu[-_])?cycles|PAPI_TOT_CYC", re.I)
 _REMEDIES = {
-    "causes": "For NVIDIA kernels, `hpcrun -e gpu=nvidia,pc` records them.",
+    "causes": f"{RECORD_CAUSES} {SAMPLING_REMEDY}",
     "line-table": "Compile with `-g`, and run `hpcstruct` before `hpcprof`.",
 }
 _GPU_TIME_ONLY = Caveat(
     "not-counted",
-    "The database has no CPU time, so the time given is that of the kernels on the busiest track, and not "
-    "the length of the run. `hpcrun -e REALTIME` adds it.",
+    "The database has no CPU time, so the length of the run is not known. `hpcrun -e REALTIME` adds it.",
 )
 
 
@@ -32,13 +38,12 @@ def assemble(database: Database) -> Profile:
         raise InputError(str(database.folder or database.name), f"the database {problem}")
     numbered = {f"{sign}{n}": Column(name) for n, name in enumerate(database.metrics) for sign in "$#"}
     every_track = np.arange(len(database.labels))
-    subjects = add_kernels(database) or [
-        Subject(database.name, "program", None, every_track, "program", _REMEDIES)
-    ]
+    main = sorted(with_values, key=_preference)
+    # The time of kernels is not that of the program, so each kernel is a subject, as with stall samples.
+    has_only_gpu_time = main[0] in KERNEL_TIMES
+    kernels = add_kernels(database) if has_only_gpu_time or stall_metrics(database) else []
+    subjects = kernels or [Subject(database.name, "program", None, every_track, "program", _REMEDIES)]
     measured = np.ones(len(every_track), dtype=bool)
-    main = sorted(with_values, key=lambda name: (name != "GINS", not _MAIN.fullmatch(name)))
-    has_cpu_time = any(_MAIN.fullmatch(name) and not name.startswith("GKER") for name in main)
-    is_gpu_time = subjects[0].kind == "program" and main[0].startswith("GKER") and not has_cpu_time
     return Profile(
         contexts=database.contexts,
         tracks=Tracks(database.labels, {}),
@@ -46,13 +51,17 @@ def assemble(database: Database) -> Profile:
         metrics={name: Metric(name, _unit(name), "measured", measured) for name in database.metrics},
         values=StreamedValues(database.metrics),
         sources={},
-        caveats=[*database.caveats, *[_GPU_TIME_ONLY] * is_gpu_time],
+        caveats=[*database.caveats, *[_GPU_TIME_ONLY] * has_only_gpu_time],
         main_metrics=main,
         summary=database.summary,
         derived=database.derived,
         columns=database.columns or numbered,
         folder=database.folder,
     )
+
+
+def _preference(metric: str) -> tuple[bool, bool, bool]:
+    return metric != ALL_SAMPLES, not _CPU_TIME.fullmatch(metric), metric not in KERNEL_TIMES
 
 
 def _unit(name: str) -> str:

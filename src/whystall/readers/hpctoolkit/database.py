@@ -10,6 +10,7 @@ import numpy as np
 from whystall.profile import Caveat, Column, Contexts, Entries, Summary
 from whystall.profile.arrays import Floats, Ints
 
+UNKNOWN_PROCEDURE = "<unknown procedure>"
 _BLOCK_ENTRIES = 1 << 18
 
 TrackValues: TypeAlias = Callable[[int], tuple[Ints, Floats]]

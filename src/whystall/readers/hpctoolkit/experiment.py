@@ -12,7 +12,7 @@ from whystall.inputs import Input
 from whystall.profile import ROOT, Kind
 from whystall.profile.arrays import LARGEST_VALUE, Floats, Ints
 from whystall.profile.contexts import ContextsBuilder
-from whystall.readers.hpctoolkit.database import source_path
+from whystall.readers.hpctoolkit.database import UNKNOWN_PROCEDURE, source_path
 
 _SCOPES = {"PF": Kind.CALL, "Pr": Kind.INLINED, "L": Kind.LOOP, "C": Kind.LINE, "S": Kind.LINE}
 _TABLES = {"LoadModule": "lm", "File": "f", "Procedure": "n"}
@@ -86,10 +86,9 @@ class Experiment:
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         if tag == "M":
             contexts, values = self._values[attributes["n"]]
-            contexts.append(self._open[-1])
-            values.append(float(attributes["v"]))
-            if not abs(values[-1]) < LARGEST_VALUE:
-                contexts.pop(), values.pop()
+            if abs(value := float(attributes["v"])) < LARGEST_VALUE:
+                contexts.append(self._open[-1])
+                values.append(value)
         elif tag in _SCOPES:
             self._open.append(self._scope(_SCOPES[tag], attributes))
         else:
@@ -121,7 +120,7 @@ class Experiment:
     def _scope(self, kind: Kind, attributes: dict[str, str]) -> int:
         module, path, function = (self._name(key, attributes) for key in ("lm", "f", "n"))
         if kind is Kind.CALL:
-            function = function or "<unknown procedure>"
+            function = function or UNKNOWN_PROCEDURE
         elif kind is not Kind.INLINED:
             function = ""
         elif function in _NOT_FUNCTIONS:

@@ -1,4 +1,4 @@
-"""Kernels in a call tree, from the samples of `hpcrun -e gpu=nvidia,pc`."""
+"""Kernels in a call tree, from their times and from the samples of `hpcrun -e gpu=nvidia,pc`."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,7 +10,10 @@ from whystall.profile import Kind, Subject
 from whystall.profile.arrays import Floats, Ints, sum_by
 from whystall.readers.hpctoolkit.database import Database, Recorded
 
-_ALL_SAMPLES, _TRUE_COUNT, _PLACEHOLDER = "GINS", "GSAMP:TOT", "<gpu kernel>"
+ALL_SAMPLES, _TRUE_COUNT, _PLACEHOLDER = "GINS", "GSAMP:TOT", "<gpu kernel>"
+KERNEL_TIMES = {"GKER (sec)": 1.0, "GKER (s)": 1.0, "GKER (us)": 1e-6}
+"""With the seconds in each unit."""
+_TERMS = {"seconds": KERNEL_TIMES, "launches": {"GKER:COUNT": 1.0}}
 _REASONS = {
     "IFET": "no_instruction",
     "IDEP": "execution_dependency",
@@ -24,34 +27,48 @@ _REASONS = {
     "OTHR": "misc",
     "SLP": "sleeping",
 }
+SAMPLING_REMEDY = "For NVIDIA kernels, `hpcrun -e gpu=nvidia,pc` records them."
 _REMEDIES = {
+    "causes": SAMPLING_REMEDY,
+    "samples": SAMPLING_REMEDY,
     "counters": "For counters and advice, record with `ncu --set full -o report PROGRAM`.",
     "line-table": "Compile with `nvcc -lineinfo`, and run `hpcstruct` on the measurements before `hpcprof`.",
     "more-samples": "Give the kernel more work, or sample more often: `hpcrun -e gpu=nvidia,pc@5`.",
 }
 
 
-def add_kernels(database: Database) -> list[Subject]:
-    """Adds the vocabulary's terms to the metrics. Without stall samples there are no kernels."""
+def stall_metrics(database: Database) -> dict[str, str]:
+    """The cause that each stands for. Empty unless stalls were sampled."""
     metrics = database.metrics
-    stalls = {name: name.removeprefix("GINS:STL_") for name in metrics if name.startswith("GINS:STL_")}
+    codes = {name: name.removeprefix("GINS:STL_") for name in metrics if name.startswith("GINS:STL_")}
     stalls = {
-        name: _REASONS.get(code, code.lower()) for name, code in stalls.items() if code not in ("ANY", "NONE")
+        name: _REASONS.get(code, code.lower()) for name, code in codes.items() if code not in ("ANY", "NONE")
     }
-    if _ALL_SAMPLES not in metrics or not any(metrics[name].has_values for name in stalls):
-        return []
-    # GINS is samples times their period.
-    samples, weighted = _total(database, _TRUE_COUNT), _total(database, _ALL_SAMPLES)
-    scale = samples / weighted if samples > 0 and weighted >= 1 else 1.0
-    terms = {f"samples.{reason}": {name: scale} for name, reason in stalls.items()}
-    terms["samples_not_issued"] = dict.fromkeys(stalls, scale)
-    terms["samples.selected"] = {_ALL_SAMPLES: scale} | dict.fromkeys(stalls, -scale)
-    for term, name in {"seconds": "GKER (sec)", "launches": "GKER:COUNT"}.items():
-        if name in metrics and metrics[name].has_values:
-            terms[term] = {name: 1.0}
-    recorded = dict(metrics)
+    return stalls if ALL_SAMPLES in metrics and any(metrics[name].has_values for name in stalls) else {}
+
+
+def add_kernels(database: Database) -> list[Subject]:
+    """Adds the vocabulary's terms to the metrics."""
+    metrics, recorded = database.metrics, dict(database.metrics)
+    terms = _sample_terms(database)
+    for term, factors in _TERMS.items():
+        if name := next((name for name in factors if name in metrics and metrics[name].has_values), None):
+            terms[term] = {name: factors[name]}
     metrics |= {term: Recorded(partial(_combined, recorded, parts), True) for term, parts in terms.items()}
-    return _kernels(database, [metrics[name] for name in (_ALL_SAMPLES, "seconds") if name in metrics])
+    return _kernels(database, [metrics[name] for name in (ALL_SAMPLES, "seconds") if name in metrics])
+
+
+def _sample_terms(database: Database) -> dict[str, dict[str, float]]:
+    """For each, the factors of the metrics that it sums."""
+    if not (stalls := stall_metrics(database)):
+        return {}
+    # GINS is samples times their period.
+    samples, weighted = _total(database, _TRUE_COUNT), _total(database, ALL_SAMPLES)
+    scale = samples / weighted if samples > 0 and weighted >= 1 else 1.0
+    return {f"samples.{reason}": {name: scale} for name, reason in stalls.items()} | {
+        "samples_not_issued": dict.fromkeys(stalls, scale),
+        "samples.selected": {ALL_SAMPLES: scale} | dict.fromkeys(stalls, -scale),
+    }
 
 
 def _total(database: Database, name: str) -> float:

@@ -13,6 +13,10 @@ def find_member(folder: Path, name: str) -> Path | None:
     return next(filter(Path.is_file, (folder / f"{name}{suffix}" for suffix in _SUFFIXES)), None)
 
 
+def is_database(folder: Path) -> bool:
+    return any(find_member(folder, name) for name in ("meta.db", "experiment.xml"))
+
+
 def open_member(folder: Path, name: str) -> Input:
     if not (path := find_member(folder, name)):
         raise InputError(str(folder / name), "no such file")

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from whystall.profile import ROOT, Contexts, Kind
 from whystall.profile.contexts import ContextsBuilder
 from whystall.readers.hpctoolkit.binary import BinaryFile
-from whystall.readers.hpctoolkit.database import source_path
+from whystall.readers.hpctoolkit.database import UNKNOWN_PROCEDURE, source_path
+from whystall.readers.sites import Function
 
 _GENERAL, _ID_NAMES, _METRICS, _CONTEXTS, _STRINGS, _MODULES, _FILES, _FUNCTIONS = range(8)
 _HAS_FUNCTION, _HAS_LINE, _HAS_POINT = 1, 2, 4
@@ -19,18 +20,11 @@ _LEXICAL_TYPES = {1: Kind.LOOP, 2: Kind.LINE, 3: Kind.INSTRUCTION}
 _CONTEXT_HEADER_SIZE, _DRAFT_CONTEXT_HEADER_SIZE = 0x20, 0x18
 _DRAFT_METRIC_SIZE = 0x18
 _LONGEST_FILE_NAME = 255
-_UNKNOWN_FUNCTION = "<unknown procedure>"
 # Ids are dense but for those of contexts that were left out of the tree.
 _MOST_IDS_FOR_EACH_BYTE, _IDS_ALWAYS_ALLOWED = 8, 1 << 24
 
+_NO_FUNCTION = Function("")
 _Row = TypeVar("_Row")
-
-
-class _Function(NamedTuple):
-    name: str = ""
-    module: str = ""
-    file: str = ""
-    line: int = 0
 
 
 class MetricIds(NamedTuple):
@@ -102,9 +96,9 @@ class MetaDb:
         flags: int,
         flex: int,
     ) -> int:
-        function, path, line, module, offset = _Function(), "", 0, "", 0
+        function, path, line, module, offset = _NO_FUNCTION, "", 0, "", 0
         if flags & _HAS_FUNCTION:
-            function = self._target(self._functions, self._file.unpack("Q", flex)[0], _Function())
+            function = self._target(self._functions, self._file.unpack("Q", flex)[0], _NO_FUNCTION)
             flex += 8
         if flags & _HAS_LINE:
             pointer, line = self._file.unpack("QI", flex)
@@ -116,15 +110,13 @@ class MetaDb:
         kind = _LEXICAL_TYPES.get(lexical_type, Kind.BLOCK)
         if lexical_type == 0 or call:
             # A call may lead straight to an instruction or a line, when no function is known for it.
-            name = function.name or _anonymous(module, offset)
-            place = function._replace(module=function.module or module, file=function.file or path)
             parent = builder.node(
                 parent,
                 call or Kind.INLINED,
-                function=name,
-                file=place.file,
-                line=place.line,
-                module=place.module,
+                function=function.name or _anonymous(module, offset),
+                file=function.file or path,
+                line=function.first_line,
+                module=function.module or module,
             )
             if lexical_type == 0:
                 return parent
@@ -139,15 +131,13 @@ class MetaDb:
         rows = self._file.table("8xQ", *self._file.unpack("QIH", self._file.section(section)))
         return {at: self._file.string(path) for at, (path,) in rows.items()}
 
-    def _read_functions(self) -> dict[int, _Function]:
+    def _read_functions(self) -> dict[int, Function]:
         functions = {}
         rows = self._file.table("QQQQI", *self._file.unpack("QIH", self._file.section(_FUNCTIONS)))
         for at, (name, module_pointer, offset, file_pointer, line) in rows.items():
-            module, path = (
-                self._target(self._modules, module_pointer, ""),
-                self._target(self._files, file_pointer, ""),
-            )
-            functions[at] = _Function(
+            module = self._target(self._modules, module_pointer, "")
+            path = self._target(self._files, file_pointer, "")
+            functions[at] = Function(
                 self._file.string(name) or _anonymous(module, offset), module, path, line
             )
         return functions
@@ -184,4 +174,4 @@ class MetaDb:
 
 
 def _anonymous(module: str, offset: int) -> str:
-    return f"{module[-_LONGEST_FILE_NAME:].rpartition('/')[2]}+{offset:#x}" if module else _UNKNOWN_FUNCTION
+    return f"{module[-_LONGEST_FILE_NAME:].rpartition('/')[2]}+{offset:#x}" if module else UNKNOWN_PROCEDURE

@@ -14,6 +14,7 @@ from whystall.readers.hpctoolkit.members import find_member
 from whystall.readers.hpctoolkit.meta_db import MetaDb
 from whystall.readers.hpctoolkit.profile_db import ProfileDb
 from whystall.readers.hpctoolkit.taxonomy import add_derived_metrics
+from whystall.readers.run_files import run_name
 
 
 def read(folder: Path) -> Database:
@@ -43,7 +44,7 @@ def read(folder: Path) -> Database:
             ids.add(by_scope[scope])
             reader = partial(of_track, by_scope[scope], scope == "execution")
             metrics[name] = Recorded(reader, not sums or not summed.isdisjoint(sums.values()))
-    database = Database(meta.title or folder.resolve().name, folder, tree, profiles.labels, metrics)
+    database = Database(meta.title or run_name(folder), folder, tree, profiles.labels, metrics)
     is_address = np.array(["+0x" in name for name in tree.strings])[tree.function[tree.is_frame]]
     if is_address.sum() > len(is_address) / 2:
         problem = "Most calls are known only by an address, so one function may have many rows."

@@ -20,6 +20,7 @@ from whystall.readers.hpctoolkit.database import Database, Recorded
 from whystall.readers.hpctoolkit.experiment import Experiment
 from whystall.readers.hpctoolkit.members import thread_files
 from whystall.readers.hpctoolkit.xml_columns import XmlColumn, describe
+from whystall.readers.run_files import run_name
 
 # The XML has six digits, so a whole and its parts may each be off by 5e-6.
 _XML_PRECISION = 1e-5
@@ -33,7 +34,7 @@ def read(file: Input) -> Database:
     experiment = Experiment(file)
     folder = file.path.parent if file.path else None
     columns = [describe(declared) for declared in experiment.metrics]
-    database = Database(experiment.title or file.name, folder, experiment.tree, [], {})
+    database = Database(experiment.title or run_name(folder or file.name), folder, experiment.tree, [], {})
     _add_names(database, columns)
     sums = [column for column in columns if column.holds == "sum" and column.metric not in database.derived]
     paths = thread_files(folder) if folder and experiment.thread_metrics else []

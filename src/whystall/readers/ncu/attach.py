@@ -7,9 +7,10 @@ import numpy as np
 
 from whystall.errors import InputError
 from whystall.profile import Caveat
-from whystall.readers.ncu.launch import UNNAMED, Launch, Listing, Run
+from whystall.readers.ncu.launch import Launch, Listing, Run
 from whystall.readers.ncu.stalls import SAMPLE_COUNT
-from whystall.symbols.names import short_name
+from whystall.readers.wording import listed
+from whystall.symbols.names import UNNAMED_KERNEL, short_name
 
 _EXECUTED = "inst_executed"
 _TOTALS = (SAMPLE_COUNT, _EXECUTED)
@@ -20,8 +21,8 @@ _MOST_EXCESS = 1.05
 def attach(run: Run, functions: Sequence[Launch], page_name: str) -> None:
     owners = _owners(run.launches, functions)
     if not owners:
-        kernels = ", ".join(dict.fromkeys(short_name(launch.name) for launch in run.launches))
-        if functions[0].name == UNNAMED:
+        kernels = listed(short_name(launch.name) for launch in run.launches)
+        if functions[0].name == UNNAMED_KERNEL:
             raise InputError(page_name, f"it does not name its kernel, which could be any of {kernels}")
         raise InputError(page_name, f"it is not from the same run: it has none of the kernels {kernels}")
     complete = {id(launch) for launch in run.launches if launch.columns}
@@ -55,7 +56,7 @@ def _owners(launches: Sequence[Launch], functions: Sequence[Launch]) -> dict[int
 
 def _alike(function: Launch, kernels: list[list[Launch]]) -> list[Launch]:
     """The launches of the one kernel that the function can be, though pages spell names differently."""
-    if function.name != UNNAMED:
+    if function.name != UNNAMED_KERNEL:
         kernels = [same for same in kernels if same[0].stem == function.stem]
         kernels = [same for same in kernels if _bare(same[0].name) == _bare(function.name)] or kernels
     return kernels[0] if len(kernels) == 1 else []

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from whystall.hardware.opcodes import scoreboard_of
 from whystall.profile.arrays import Ints
 from whystall.profile.code import Inspection, Wait
-from whystall.readers.ncu.launch import Listing, Routine
+from whystall.readers.ncu.launch import VOLTA, Listing, Routine
 from whystall.symbols.disassembly import DisassemblyError, Instruction, disassemble, is_blank, opcode_of
 from whystall.symbols.scoreboard import Scoreboards
 
-_VOLTA = 70
 # Each failure is a run of nvdisasm, which is slow to start.
 _MOST_FAILURES = 64
 
@@ -62,7 +61,7 @@ class ReportCode:
     def _decode(
         self, routines: list[_Placed], sm: int, problems: list[str]
     ) -> list[tuple[_Placed, list[Instruction]]]:
-        if sm < _VOLTA:
+        if sm < VOLTA:
             problems.append("that needs code for Volta or later")
             return []
         if self._failures >= _MOST_FAILURES:

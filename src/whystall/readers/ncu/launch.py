@@ -11,7 +11,8 @@ from whystall.profile import Caveat, Frame
 from whystall.profile.arrays import Floats, Mask
 from whystall.symbols.names import is_math_routine, short_name
 
-UNNAMED = "(unnamed kernel)"
+VOLTA = 70
+"""The first architecture with instructions of 16 bytes."""
 
 
 class Site(NamedTuple):

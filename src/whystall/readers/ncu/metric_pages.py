@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from whystall.inputs import Input
 from whystall.readers.ncu.labels import details_metric, unit_scale
-from whystall.readers.ncu.launch import UNNAMED, Launch
+from whystall.readers.ncu.launch import Launch
 from whystall.readers.ncu.translate import DEVICE_NAME, is_used
 from whystall.readers.numbers import NumberFormat
 from whystall.readers.tables import Row, column, line_with, read_table
-from whystall.symbols.names import demangle
+from whystall.symbols.names import UNNAMED_KERNEL, demangle
 
 _CAPABILITY = "device__attribute_compute_capability"
 _NAME_COLUMNS = ("kernel name", "demangled name", "function name")
@@ -79,7 +79,7 @@ def _launches(file: Input, header: Row, rows: list[Row]) -> Iterator[tuple[Launc
         if (launch_id := row.whole_number(number)) is not None and len(row.cells) > 1:
             groups.setdefault((launch_id, row.get(process), row.get(name)), []).append(row)
     for (launch_id, process_id, kernel), group in groups.items():
-        launch = Launch(demangle(kernel) or UNNAMED, kernel, (str(launch_id), process_id))
+        launch = Launch(demangle(kernel) or UNNAMED_KERNEL, kernel, (str(launch_id), process_id))
         if any(map(str.isalpha, group[0].get(device))):
             launch.device = group[0].get(device)
         if version := re.fullmatch(r"([0-9]+)(?:[.,]([0-9]))?", group[0].get(column(names, "cc"))):
@@ -92,11 +92,10 @@ def _launches(file: Input, header: Row, rows: list[Row]) -> Iterator[tuple[Launc
 
 
 def _raw(file: Input, header: Row, units: Row | None, row: Row) -> Iterator[_Cell]:
-    names = header.names()
-    _check_length(file, row, max(index for index, name in enumerate(names) if name) + 1)
-    for index, title in enumerate(names):
+    _check_length(file, row, header.width)
+    for index, title in enumerate(header.names()):
         found = _NAME_AND_UNIT.fullmatch(title)
-        if found and ("_" in title):
+        if found and "_" in title:
             unit = units.get(index) if units else found["unit"] or ""
             yield _Cell(found["name"], unit, row.get(index), row.line)
 

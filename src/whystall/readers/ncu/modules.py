@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from whystall.inputs import Input
 from whystall.limits import Allowance
 from whystall.profile.arrays import Floats, sum_by
-from whystall.readers.ncu.launch import Launch, Listing, Routine, Site
+from whystall.readers.ncu.launch import VOLTA, Launch, Listing, Routine, Site
 from whystall.readers.ncu.messages import text
 from whystall.symbols.cubin import Cubin, Function
 from whystall.symbols.elf import CubinError
 
-_VOLTA = 70
 # A function is listed again for each kernel that calls it, and for each process.
 _FRAMES_ALWAYS_ALLOWED, _FRAMES_FOR_EACH_BYTE = 1 << 20, 2
 
@@ -112,7 +111,7 @@ class Modules:
 
 
 def _load(module: _Module, launch: Launch, starts: Sequence[int], frames: Allowance) -> Loaded:
-    cubin, instruction_size = module.cubin, 8 if 0 < module.sm < _VOLTA else 16
+    cubin, instruction_size = module.cubin, 8 if 0 < module.sm < VOLTA else 16
     sites, addresses, routines = list[Site](), list[int](), []
     for start, function in sorted(module.functions_at(starts, launch.symbol).items()):
         frames.spend(1)

@@ -16,11 +16,11 @@ import numpy as np
 from whystall.inputs import Input
 from whystall.profile import Frame
 from whystall.readers.ncu.labels import ENUMERATIONS, source_metric
-from whystall.readers.ncu.launch import UNNAMED, Launch, Listing, Run, Site
+from whystall.readers.ncu.launch import Launch, Listing, Run, Site
 from whystall.readers.ncu.translate import is_used
 from whystall.readers.numbers import NumberFormat
 from whystall.readers.tables import Row, column, line_with, read_table
-from whystall.symbols.names import demangle
+from whystall.symbols.names import UNNAMED_KERNEL, demangle
 from whystall.symbols.user_code import is_user_code
 
 _PLACE_COLUMNS = ("address", "line no", "#")
@@ -96,7 +96,7 @@ def _sections(file: Input, rows: list[Row]) -> list[_Section]:
 
 def _tables(rows: list[Row]) -> Iterator[tuple[str, str, Row, list[Row]]]:
     """Each table's file, function, header and rows."""
-    path, function, header, body = "", UNNAMED, None, list[Row]()
+    path, function, header, body = "", UNNAMED_KERNEL, None, list[Row]()
     for row in rows:
         names = row.names()
         first, is_header = names[0], "source" in names and not set(_PLACE_COLUMNS).isdisjoint(names)

@@ -44,10 +44,9 @@ class Translated(NamedTuple):
 @cache
 def _names() -> _Names:
     names = decode(files(__package__) / "names.toml", _Names)
-    for family, (formula, members) in ((name, (f.formula, f.members)) for name, f in names.families.items()):
-        names.launch |= {
-            f"{family}.{ours}": Formula(formula.replace("*", its)) for ours, its in members.items()
-        }
+    for name, family in names.families.items():
+        for member, nvidias in family.members.items():
+            names.launch[f"{name}.{member}"] = Formula(family.formula.replace("*", nvidias))
     return names
 
 

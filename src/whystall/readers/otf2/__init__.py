@@ -9,6 +9,7 @@ from pathlib import Path
 
 from whystall.inputs import Input
 from whystall.profile import Profile
+from whystall.readers.run_files import not_one_run, only_one
 
 FORMATS = "OTF2 traces"
 COMPANIONS: tuple[str, ...] = (".otf2", ".def")
@@ -27,16 +28,13 @@ def read(files: Sequence[Input]) -> Profile:
     file, anchor = files[0], _anchor(files[0])
     for other in files[1:]:
         if not _anchor(other).samefile(anchor):
-            raise other.error(f"it is another trace than {file.name}, and they cannot be read as one run")
+            raise not_one_run(other, f"it is another trace than {file.name}")
     return read_in_worker(anchor, file.name)
 
 
 def _anchor(file: Input) -> Path:
     if file.is_folder and file.path:
-        first, *others = anchors = _anchors_in(file.path)
-        if others:
-            raise file.error(f"it holds several traces. Name one: {', '.join(path.name for path in anchors)}")
-        return first
+        return only_one(file, _anchors_in(file.path), "traces")
     # The library finds the other files by the anchor's name.
     if not file.path or file.path.suffix != ".otf2":
         raise file.error("it is a trace's anchor file, which must be NAME.otf2, beside NAME.def and NAME/")

@@ -17,15 +17,16 @@ from whystall.readers.otf2.replay import Replay, Trace
 from whystall.readers.otf2.streams import Streams
 from whystall.readers.otf2.topdown import Plugin
 from whystall.readers.otf2.tracks import label_locations
+from whystall.readers.run_files import run_name
+from whystall.readers.scorep import LINES_REMEDY, TIME, VISITS
 from whystall.readers.wording import listed
 
-_TIME, _VISITS = "time", "visits"
 _REMEDIES = {
     "causes": (
         "On Alder Lake, Sapphire Rapids or later, Score-P's top-down plugin records them: "
-        "SCOREP_METRIC_PLUGINS=topdown_plugin SCOREP_METRIC_TOPDOWN_PLUGIN='*'."
+        "`SCOREP_METRIC_PLUGINS=topdown_plugin SCOREP_METRIC_TOPDOWN_PLUGIN='*'`."
     ),
-    "line-table": "A region has only the line of its definition. `perf record -g` finds the hot lines.",
+    "line-table": LINES_REMEDY,
 }
 
 
@@ -51,20 +52,20 @@ def assemble(archive: Archive) -> Profile:
         timeline = replace(timeline, values={n: v for n, v in timeline.values.items() if n in metrics})
     clock = archive.definitions.clock
     subject = Subject(
-        name=trace.program or _printable(archive.anchor.resolve().parent.name),
+        name=trace.program or run_name(archive.anchor.parent),
         kind="program",
         device=None,
         tracks=np.arange(len(profile.tracks)),
         model="cpu",
         remedies=_REMEDIES,
-        events=[_event(name, counters) for name in metrics if name not in (_TIME, _VISITS)],
+        events=[_event(name, counters) for name in metrics if name not in (TIME, VISITS)],
         seconds=max(clock.length, max(trace.times) - min(trace.times)) / clock.ticks_a_second or None,
     )
     return replace(
         profile,
         subjects=[subject],
         metrics=metrics,
-        main_metrics=[_TIME],
+        main_metrics=[TIME],
         caveats=[*caveats.of_files(archive, faults), *caveats.of_events(trace), *caveats.of_metrics(trace)],
         timeline=timeline if timeline and timeline.values else None,
     )
@@ -74,9 +75,9 @@ def _start(definitions: Definitions, builder: ProfileBuilder) -> Trace:
     clock = definitions.clock
     if not clock.ticks_a_second:
         raise TraceError("the trace is damaged: it does not say how fast its clock ticks")
-    builder.metric(_TIME, "seconds")
-    builder.metric(_VISITS, "visits", "counted")
-    counters, ledger = define_counters(definitions, taken=(_TIME, _VISITS)), Ledger(clock)
+    builder.metric(TIME, "seconds")
+    builder.metric(VISITS, "visits", "counted")
+    counters, ledger = define_counters(definitions, taken=(TIME, VISITS)), Ledger(clock)
     plugin = Plugin({counter.spelling for counter in counters.values()}, ledger, clock.ticks_a_second)
     return Trace(definitions, Paths(definitions, builder.contexts), ledger, counters, plugin)
 
@@ -86,8 +87,8 @@ def _add_track(
 ) -> None:
     rate = trace.definitions.clock.ticks_a_second
     if replay.ticks or replay.visits:
-        builder.add(_TIME, track, list(replay.ticks), [ticks / rate for ticks in replay.ticks.values()])
-        builder.add(_VISITS, track, list(replay.visits), list(replay.visits.values()))
+        builder.add(TIME, track, list(replay.ticks), [ticks / rate for ticks in replay.ticks.values()])
+        builder.add(VISITS, track, list(replay.visits), list(replay.visits.values()))
     for name, amounts in trace.ledger.amounts.items():
         builder.metric(name, counters[name].unit if name in counters else trace.plugin.unit)
         builder.add(name, track, list(amounts), list(amounts.values()))
@@ -96,7 +97,3 @@ def _add_track(
 def _event(metric: str, counters: Mapping[str, Counter]) -> Event:
     event = parse_event(" ".join(counters[metric].spelling.split())) if metric in counters else Event(metric)
     return event._replace(metric=metric)
-
-
-def _printable(name: str) -> str:
-    return name.encode(errors="replace").decode()

@@ -7,7 +7,8 @@ from whystall.profile.events import RECORDED_WEIGHT
 from whystall.readers.otf2.archive import Archive
 from whystall.readers.otf2.replay import Trace
 from whystall.readers.otf2.topdown import MEANINGS
-from whystall.readers.wording import listed
+from whystall.readers.scorep import OF_NO_THREAD
+from whystall.readers.wording import left_out, listed
 
 _LEAST_DIVIDED_SHARE = 0.05
 
@@ -49,12 +50,10 @@ def of_events(trace: Trace) -> Iterator[Caveat]:
 def of_metrics(trace: Trace) -> Iterator[Caveat]:
     counters = [counter for counter in trace.counters.values() if counter.spelling not in MEANINGS]
     totals, plugin = trace.ledger.totals, trace.plugin
-    if levels := [counter.name for counter in counters if not counter.reading]:
-        yield Caveat("not-counted", f"Left out, as levels or rates that do not add up: {listed(levels)}.")
-    if unplaced := [counter.name for counter in counters if counter.reading and counter.name not in totals]:
-        yield Caveat("not-counted", f"Left out, as no single thread has their counts: {listed(unplaced)}.")
-    if impossible := [counter.name for counter in counters if counter.is_impossible]:
-        yield Caveat("impossible-values", f"Left out, as they fall or overflow: {listed(impossible)}.")
+    yield from left_out([c.name for c in counters if not c.reading], "levels or rates that do not add up")
+    yield from left_out([c.name for c in counters if c.reading and c.name not in totals], OF_NO_THREAD)
+    impossible = [counter.name for counter in counters if counter.is_impossible]
+    yield from left_out(impossible, "they fall or overflow", "impossible-values")
     if plugin.unweighted:
         yield Caveat(
             "not-counted",

@@ -1,10 +1,11 @@
 """A trace's counters: which of them add up, and what each reading stands for."""
 
-from collections import Counter as Tally
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from whystall.profile.arrays import LARGEST_COUNT
+from whystall.profile.repeats import Repeats
 from whystall.readers.otf2.definitions import Definitions, Member, Table
 from whystall.readers.otf2.ledger import Ledger, Stopwatch
 
@@ -20,8 +21,6 @@ _ACCUMULATED = {0: Reading.TOTAL, 16: Reading.TOTAL, 32: Reading.SINCE_LAST, 48:
 _ABSOLUTE = {33: Reading.SINCE_LAST, 49: Reading.UNTIL_NEXT}
 _DOUBLE, _BINARY_BASE = 10, 0
 _LARGEST_EXPONENT = 64
-# An unsigned difference that went below 0 is larger.
-LARGEST_AMOUNT = 2.0**63
 
 
 @dataclass
@@ -38,15 +37,14 @@ class Counter:
 
 def define_counters(definitions: Definitions, taken: Collection[str]) -> Table[Counter]:
     """By the number of the member. Members that are defined alike are one counter."""
-    counters, alike, seen = Table[Counter]("metric member"), dict[object, Counter](), Tally(taken)
+    counters, alike, repeats = Table[Counter]("metric member"), dict[object, Counter](), Repeats(taken)
     for number, member in definitions.members.items():
         spelling, unit = definitions.text(member.name) or f"metric {number}", definitions.text(member.unit)
         key = spelling, unit, member.mode, member.base, member.exponent
         if key not in alike:
-            seen[spelling] += 1
             is_plausible = abs(member.exponent) <= _LARGEST_EXPONENT
             alike[key] = Counter(
-                name=spelling if seen[spelling] == 1 else f"{spelling} #{seen[spelling]}",
+                name=repeats.distinct(spelling),
                 spelling=spelling,
                 unit="events" if unit in ("#", "") else unit,
                 scale=(2.0 if member.base == _BINARY_BASE else 10.0) ** (member.exponent * is_plausible),
@@ -76,7 +74,7 @@ class CounterGroup:
         for position, counter in self._counters.items():
             amount = self._amount(counter, position, values)
             if amount is not None:
-                is_possible = 0 <= amount < LARGEST_AMOUNT
+                is_possible = 0 <= amount < LARGEST_COUNT
                 counter.is_impossible |= not is_possible
                 amounts[counter.name] = amount * counter.scale if is_possible else 0
         self._ledger.book(amounts, self._stopwatch.lap(time, context))

@@ -7,7 +7,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from whystall.errors import InputError
+from whystall.errors import InputError, MissingPackageError
 from whystall.profile import Profile, saved
 
 REFUSED = 3
@@ -16,11 +16,7 @@ REFUSED = 3
 
 def read_in_worker(anchor: Path, name: str) -> Profile:
     if not find_spec("_otf2"):
-        raise InputError(
-            name,
-            "reading an OTF2 trace needs the otf2 package. "
-            "Run `pip install '.[otf2]'` in whystall's checkout, or `pip install otf2`",
-        )
+        raise MissingPackageError(f"{name}: reading an OTF2 trace needs the otf2 package", "whystall[otf2]")
     # It finds the modules that we do, and none in the current folder.
     done = subprocess.run(
         [sys.executable, "-P", "-m", f"{__package__}.worker", anchor.name],

@@ -3,6 +3,7 @@
 from whystall.profile import ROOT, Kind
 from whystall.profile.contexts import ContextsBuilder
 from whystall.readers.otf2.definitions import Definitions, TraceError
+from whystall.readers.scorep import add_call
 
 _UNDEFINED = 2**32 - 1
 
@@ -19,17 +20,9 @@ class Paths:
     def call(self, parent: int, region: int) -> int:
         if (parent, region) not in self._calls:
             row, text = self._definitions.regions[region], self._definitions.text
+            name = text(row.name) or text(row.symbol) or f"<region {region}>"
             file, line = text(row.file), row.line % _UNDEFINED
-            # Score-P gives a library's name, such as MPI, as the file of its functions.
-            is_library = not line and file.isalnum()
-            self._calls[parent, region] = self._contexts.node(
-                parent,
-                Kind.CALL,
-                function=text(row.name) or text(row.symbol) or f"<region {region}>",
-                file="" if is_library else file,
-                line=line if file else 0,
-                module=file if is_library else "",
-            )
+            self._calls[parent, region] = add_call(self._contexts, parent, name, file, line)
         return self._calls[parent, region]
 
     def of(self, calling_context: int) -> int:

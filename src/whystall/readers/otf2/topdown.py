@@ -8,8 +8,8 @@ metric of the open sample starts the next.
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from whystall.profile.arrays import LARGEST_COUNT
 from whystall.profile.vocabulary import is_possible_share
-from whystall.readers.otf2.counters import LARGEST_AMOUNT
 from whystall.readers.otf2.ledger import Ledger, Stopwatch, Stretch
 from whystall.readers.shares import RecordedShares
 
@@ -63,7 +63,7 @@ class Plugin:
     def book(self, values: dict[str, float], stretch: Stretch) -> None:
         weight = values.get(SLOTS) if self.unit == "slots" else stretch.length / self._ticks_a_second
         self.samples += 1
-        if weight is None or not 0 <= weight < LARGEST_AMOUNT:
+        if weight is None or not 0 <= weight < LARGEST_COUNT:
             self.unweighted += 1
         elif weight:
             self._ledger.book(self.shares.weigh(_repaired(values), weight, self._causes), stretch)

@@ -16,6 +16,7 @@ from whystall.readers.perf_samples.events import Sampled, events_of, main_metric
 from whystall.readers.perf_samples.frames import Call
 from whystall.readers.perf_samples.parts import Part, read_part
 from whystall.readers.perf_samples.tally import Tally
+from whystall.readers.run_files import file_label, run_name
 from whystall.symbols.names import file_name
 
 _NOT_A_PROGRAM = ("", "swapper", "perf", "perf-exec")
@@ -28,7 +29,7 @@ def assemble(files: Sequence[Input]) -> Profile:
     for file in files:
         parts.append(read_part(file, Tally(intervals, first_track=len(tracks))))
         for thread in parts[-1].tally.threads.values():
-            labels = {"file": file.name if len(files) > 1 else ""} | thread._asdict()
+            labels = file_label(file, files) | thread._asdict()
             tracks.append(builder.track({name: label for name, label in labels.items() if label}))
     if not tracks:
         raise files[0].error(
@@ -105,4 +106,5 @@ def _name(parts: Sequence[Part], events: Mapping[str, Sampled], main: Sampled) -
     command = max(costs, key=lambda name: (name not in _NOT_A_PROGRAM, costs[name]))
     # The kernel keeps only 15 characters of it.
     words = map(file_name, parts[0].tally.notes.facts.get("cmdline", "").split()[::-1])
-    return next((word for word in words if command and word[:15] == command), command) or parts[0].file.name
+    whole = next((word for word in words if command and word[:15] == command), command)
+    return whole or run_name(parts[0].file.name)

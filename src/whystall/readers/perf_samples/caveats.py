@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from whystall.profile import Caveat
 from whystall.readers.perf_samples.events import Sampled
 from whystall.readers.perf_samples.parts import Part
+from whystall.readers.wording import RECORD_CAUSES, counted, listed
 from whystall.symbols.addresses import has_symbolizer
 
 _ENOUGH_SAMPLES = 100
-_MOST_NAMED = 3
 
 
 def remedies(parts: Sequence[Part]) -> dict[str, str]:
@@ -19,20 +19,20 @@ def remedies(parts: Sequence[Part]) -> dict[str, str]:
         lines = "Compile with `-g`; it does not slow the code."
     else:
         lines = "Install llvm-symbolizer or addr2line (`apt install binutils`), and compile with `-g`."
-    return {"causes": "Record them with `whystall record cpu -- COMMAND`.", "line-table": lines}
+    return {"causes": RECORD_CAUSES, "line-table": lines}
 
 
 def caveats(parts: Sequence[Part], events: Iterable[Sampled], main: Sampled) -> Iterator[Caveat]:
     if main.samples < _ENOUGH_SAMPLES:
         yield Caveat(
             "few-samples",
-            f"{main.event.metric} has only {_counted(main.samples, 'sample')}, so shares are rough. "
+            f"{main.event.metric} has only {counted(main.samples, 'sample')}, so shares are rough. "
             "Run for longer, or sample more often with `perf record -F`.",
         )
     if repeated := [sampled.event.metric for sampled in events if sampled.copies > 1]:
         yield Caveat(
             "repeated-event",
-            f"perf does not tell apart events that have one name, so the values of {', '.join(repeated)} are "
+            f"perf does not tell apart events that have one name, so the values of {listed(repeated)} are "
             "the mean of the copies. Spell each differently, as in `-e cycles/freq=998/`.",
         )
     for part in parts:
@@ -52,7 +52,7 @@ def _of_file(part: Part) -> Iterator[Caveat]:
     if tally.unread:
         yield Caveat(
             "unread-lines",
-            f"{name} has {_counted(tally.unread, 'line')} that could not be read, so samples or "
+            f"{name} has {counted(tally.unread, 'line')} that could not be read, so samples or "
             f"frames may be missing. The first is: {tally.first_unread[:120]}",
         )
     if not tally.notes.events and any(not event for event, _ in tally.samples):
@@ -72,14 +72,9 @@ def _missing_files(parts: Sequence[Part]) -> Iterator[Caveat]:
                 samples[stack.sites[0].module if stack.sites else ""] += round(amount)
     if problems:
         paths = sorted(problems, key=lambda path: (-samples[path], path))
-        named = ", ".join(f"{path} ({problems[path]})" for path in paths[:_MOST_NAMED])
-        more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
+        named = listed(f"{path} ({problems[path]})" for path in paths)
         yield Caveat(
             "missing-file",
-            f"There are no lines for {named}{more}, because the files that were recorded are not here. "
+            f"There are no lines for {named}, because the files that were recorded are not here. "
             "Record again, or bring them with `perf archive`.",
         )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

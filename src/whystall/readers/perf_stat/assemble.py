@@ -3,11 +3,9 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import PurePath
 
 import numpy as np
 
-from whystall.errors import InputError
 from whystall.inputs import Input
 from whystall.profile import ROOT, Entries, Profile, ProfileBuilder, Subject, Timeline
 from whystall.profile.arrays import optional, weighted_mean
@@ -18,7 +16,9 @@ from whystall.readers.perf_stat.printed import add_printed_shares
 from whystall.readers.perf_stat.rows import decimal, track_labels
 from whystall.readers.perf_stat.runs import find_runs
 from whystall.readers.perf_stat.tally import Series, Tally, tally
+from whystall.readers.run_files import file_label, not_one_run, run_name
 from whystall.readers.shares import RecordedShares
+from whystall.readers.wording import counted
 
 _REMEDIES = {"causes": "Record with `whystall record cpu -- COMMAND`, or with `perf stat -M TopdownL1`."}
 _MOST_CAUSES, _MOST_EVENTS, _MOST_PAIRS = 500, 5000, 20_000_000
@@ -30,16 +30,13 @@ def assemble(files: Sequence[Input]) -> Profile:
     by_file = [assembly.tallies_of(file) for file in files]
     for file, tallies in zip(files, by_file, strict=True):
         if len(tallies) != len(by_file[0]):
-            raise file.error(
-                f"it holds {len(tallies)} runs and {files[0].name} holds {len(by_file[0])}, "
-                "so they are not parts of the same runs"
-            )
+            runs = counted(len(tallies), "run")
+            raise not_one_run(file, f"it holds {runs} and {files[0].name} holds {len(by_file[0])}")
     for number, parts in enumerate(zip(*by_file, strict=True), 1):
         assembly.add_run(files, parts, {"run": str(number)} if len(by_file[0]) > 1 else {})
     profile = assembly.build()
     if not profile.metrics:
-        raise InputError(
-            files[0].name,
+        raise files[0].error(
             "perf counted none of its events: they are <not counted>, <not supported> or nan. "
             "A virtual machine often hides the hardware's counters",
         )
@@ -67,14 +64,14 @@ class _Assembly:
         events = name_metrics([_described(found, parts) for found in by_event])
         tracks = []
         for index, (file, part) in enumerate(zip(files, parts, strict=True)):
-            own = labels | ({"file": file.name} if len(files) > 1 else {})
+            own = labels | file_label(file, files)
             metrics = {
                 e.metric: found[index] for e, found in zip(events, by_event, strict=True) if index in found
             }
             tracks += self._add_part(part, metrics, own)
         longest = max(parts, key=lambda part: _seconds(part) or 0)
         run = Subject(
-            next((part.run.name for part in parts if part.run.name), PurePath(files[0].name).name),
+            next((part.run.name for part in parts if part.run.name), run_name(files[0].name)),
             "program",
             None,
             np.array(tracks, dtype=np.int64),

@@ -1,6 +1,7 @@
 """How the output of perf stat is told from other text, and why it may hold no counts."""
 
 import re
+from collections.abc import Iterator
 
 from whystall.inputs import Input
 from whystall.readers.perf_stat.layouts import Layouts
@@ -9,7 +10,9 @@ from whystall.readers.perf_stat.rows import Row, is_common_event
 
 TITLE = "Performance counter stats for "
 
-_SAMPLE = 1 << 16
+_SAMPLE, _AROUND_A_CLUE = 1 << 16, 1 << 11
+# Nearly every report has one of these in a row or a header.
+_CLUES = (TITLE, "-clock", "cycles", "instructions", "etiring", "tma_", "counter-value", "time elapsed")
 _NCU = ("==PROF==", "Kernel Name", "Metric Name", "Warp Stall Sampling")
 _HEADERS = re.compile(
     rf"{TITLE}(?:process id |thread id )?['\u2018](?:(?!{TITLE}).)*?:|#\s+time\s.{{0,60}}\scounts\s"
@@ -40,14 +43,32 @@ def recognizes(file: Input) -> bool:
     head = file.head()
     if "\0" in head[:1024] or any(word in head[:_SAMPLE] for word in _NCU):
         return False
-    if len(head) > 2 * _SAMPLE:
-        # The program's own output may come before perf's or after it.
-        title = max(head.find(TITLE), 0)
-        head = "\n".join([head[:_SAMPLE], head[title : title + _SAMPLE] if title else "", head[-_SAMPLE:]])
-    if _HEADERS.search(head) or failure(head):
+    return any(map(_is_perfs, _excerpts(file)))
+
+
+def _excerpts(file: Input) -> Iterator[str]:
+    """The program's own output may lie all around perf's, and be too long to parse."""
+    head = file.head()
+    if len(head) <= 2 * _SAMPLE:
+        yield head
+        return
+    yield head[:_SAMPLE]
+    yield head[-_SAMPLE:]
+    # The head may end long before the file does.
+    yield file.data[-_SAMPLE:].decode(errors="replace")
+    for at in sorted({at for clue in _CLUES for at in (head.find(clue), head.rfind(clue)) if at >= _SAMPLE}):
+        yield _whole_lines(head[at - _AROUND_A_CLUE : at + _AROUND_A_CLUE])
+
+
+def _whole_lines(text: str) -> str:
+    return text[text.find("\n") + 1 : text.rfind("\n") + 1]
+
+
+def _is_perfs(text: str) -> bool:
+    if _HEADERS.search(text) or failure(text):
         return True
     layouts = Layouts()
-    return any(_is_telling(*layouts.parse(line)) for _, line in lines_of(head))
+    return any(_is_telling(*layouts.parse(line)) for _, line in lines_of(text))
 
 
 def _is_telling(layout: str, row: Row | None) -> bool:

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from whystall.inputs import Input
 from whystall.profile import Profile
-from whystall.readers.rocprof.assemble import assemble
-from whystall.readers.rocprof.samples import find_header, read_samples
+from whystall.readers.rocprof.samples import has_header
 
 FORMATS = "rocprofv3's PC samples as CSV"
-COMPANIONS = ()
+COMPANIONS: tuple[str, ...] = ()
 
 
 def recognizes(file: Input) -> bool:
-    return find_header(file) is not None
+    return has_header(file)
 
 
 def read(files: Sequence[Input]) -> Profile:
-    return assemble(read_samples(files))
+    from whystall.readers.rocprof.assemble import assemble
+
+    return assemble(files)

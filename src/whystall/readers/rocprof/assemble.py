@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from whystall.hardware.cause_model import cause_model
+from whystall.inputs import Input
 from whystall.profile import Caveat, Entries, Frame, Metric, Profile, Subject, Tracks
 from whystall.profile.arrays import Floats, Ints, sum_by
 from whystall.profile.contexts import ContextsBuilder
@@ -14,8 +15,9 @@ from whystall.profile.values import MemoryValues
 from whystall.profile.vocabulary import UNACCOUNTED
 from whystall.readers.rocprof import instructions
 from whystall.readers.rocprof.lanes import UnknownLanesError, idle_parts
-from whystall.readers.rocprof.samples import Samples, State
-from whystall.symbols.names import file_name
+from whystall.readers.rocprof.samples import Samples, State, read_samples
+from whystall.readers.run_files import file_label
+from whystall.symbols.names import UNNAMED_KERNEL, file_name
 
 _MODEL = "amd"
 _REASONS = {
@@ -44,11 +46,11 @@ _PLACE = re.compile(r"(.+):([0-9]{1,9})")
 _UNDECODED = "Unrecognized code object"
 
 
-def assemble(samples: Samples) -> Profile:
-    tree = ContextsBuilder()
+def assemble(files: Sequence[Input]) -> Profile:
+    samples, tree = read_samples(files), ContextsBuilder()
     ids = [_context(tree, state) for state in samples.states]
     contexts, index = tree.build()
-    labels, track_of = _tracks(samples)
+    labels, track_of = _tracks(samples, files)
     track, context = track_of[samples.dispatch], index[ids][samples.state]
     caveats: list[Caveat] = []
     cells, cell = np.unique(track * len(contexts) + context, return_inverse=True)
@@ -70,12 +72,11 @@ def assemble(samples: Samples) -> Profile:
     )
 
 
-def _tracks(samples: Samples) -> tuple[list[dict[str, str]], Ints]:
+def _tracks(samples: Samples, files: Sequence[Input]) -> tuple[list[dict[str, str]], Ints]:
     """In the order in which they were dispatched, and the track of each of the samples' dispatches."""
-    files = {name: n for n, name in enumerate(dict.fromkeys(each.file for each in samples.dispatches))}
-    ordered = sorted(set(samples.dispatches), key=lambda each: (files[each.file], each.id))
+    ordered = sorted(set(samples.dispatches))
     labels = [
-        {"launch": str(n), "dispatch": str(each.id)} | ({"file": each.file} if len(files) > 1 else {})
+        {"launch": str(n), "dispatch": str(each.id)} | file_label(files[each.file], files)
         for n, each in enumerate(ordered)
     ]
     tracks = {each: n for n, each in enumerate(ordered)}
@@ -90,7 +91,7 @@ def _context(tree: ContextsBuilder, state: State) -> int:
     for place in reversed(state.comment.split(" -> ")):
         found = _PLACE.fullmatch(place)
         file, line = (found[1], int(found[2])) if found else ("", 0)
-        name = f"(inlined from {file_name(file) or 'elsewhere'})" if frames else "(unnamed kernel)"
+        name = f"(inlined from {file_name(file) or 'elsewhere'})" if frames else UNNAMED_KERNEL
         frames.append(Frame(name, file, line, inlined=bool(frames)))
     return tree.instruction(tree.stack(frames), 0, state.instruction)
 

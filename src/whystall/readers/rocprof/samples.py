@@ -34,7 +34,8 @@ class State(NamedTuple):
 
 
 class Dispatch(NamedTuple):
-    file: str
+    file: int
+    """Its position among those given."""
     id: int
 
 
@@ -56,16 +57,16 @@ class Samples:
         return self.states[0].has_issued is not None
 
 
-def find_header(file: Input) -> re.Match[str] | None:
+def has_header(file: Input) -> bool:
     """Most files are not ours, and a plain search says so much sooner than the pattern."""
     head = file.head()
-    return _HEADER.search(head) if _COLUMNS[-1] in head.lower() else None
+    return _COLUMNS[-1] in head.lower() and bool(_HEADER.search(head))
 
 
 def read_samples(files: Sequence[Input]) -> Samples:
     samples = Samples()
-    for file in files:
-        _add_rows(file, samples)
+    for position, file in enumerate(files):
+        _add_rows(file, position, samples)
         if (samples.states[-1].has_issued is not None) != samples.is_stochastic:
             raise file.error(
                 "host-trap and stochastic samples are taken at different rates, and do not add up"
@@ -75,7 +76,7 @@ def read_samples(files: Sequence[Input]) -> Samples:
     return samples
 
 
-def _add_rows(file: Input, samples: Samples) -> None:
+def _add_rows(file: Input, position: int, samples: Samples) -> None:
     _, rows = stream_table(file, _HEADER)
     header = Row(*next(rows))
     names = _columns(file, header)
@@ -83,7 +84,7 @@ def _add_rows(file: Input, samples: Samples) -> None:
     state_of = itemgetter(*map(names.index, (*_COLUMNS[2:], *(_STOCHASTIC if is_stochastic else ()))))
     at_dispatch, at_mask = map(names.index, _COLUMNS[:2])
     at_waves = names.index("wave_count") if "wave_count" in names else None
-    width = max(position for position, name in enumerate(names) if name) + 1
+    width = header.width
     dispatches, masks, waves = dict[str, int](), dict[str, int](), dict[str, int]()
     states: dict[tuple[str, ...], int] = {}
     for line, (last_line, cells) in enumerate(rows, header.line + 1):
@@ -93,7 +94,7 @@ def _add_rows(file: Input, samples: Samples) -> None:
             if (number := _dispatch_id(file, Row(line, cells), at_dispatch, width)) is None:
                 continue
             dispatches[cells[at_dispatch]] = len(samples.dispatches)
-            samples.dispatches.append(Dispatch(file.name, number))
+            samples.dispatches.append(Dispatch(position, number))
         if (state := state_of(cells)) not in states:
             states[state] = len(samples.states)
             samples.states.append(_state(file, line, [cell.strip() for cell in state]))
