@@ -8,6 +8,8 @@ from pathlib import Path
 import whystall
 from tests.builders.counts import stat
 from tests.test_metric_files import COUNTS, INTEL, LINUX, linux
+from whystall.hardware.cpu import load_cpu
+from whystall.hardware.vendors import load_metrics
 
 FORMULAS = {"backend_bound": "100 * SLOTS / (40 * CYCLES)", "backend_mem_bound": "50", "walks": "CYCLES / 10"}
 TREE = [
@@ -20,6 +22,7 @@ ARM = {
     "methodologies": {"topdown_methodology": {"decision_tree": {"metrics": TREE}}},
 }
 REVISED = linux("retiring", "0.25 if strcmp_cpuid_str(0x410fd493) else #slots")
+_analyzed = set()
 
 
 def seeds():
@@ -30,7 +33,10 @@ def run(data):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "metrics.json")
         path.write_bytes(data)
-        str(whystall.analyze(_profile(), cpu="icelake", metrics_file=path))
+        # An analysis takes far longer than loading. Most inputs are refused, or load as an earlier one did.
+        if (loaded := hash(repr(load_metrics(path, load_cpu("icelake"), "")))) not in _analyzed:
+            str(whystall.analyze(_profile(), cpu="icelake", metrics_file=path))
+            _analyzed.add(loaded)
 
 
 @cache
