@@ -327,7 +327,7 @@ def test_the_anchor_needs_its_other_files(command, trace, tmp_path):
 
 def test_without_the_package_the_error_names_the_command(command, trace, monkeypatch):
     monkeypatch.setattr(isolation, "find_spec", lambda _: None)
-    assert "pip install '.[otf2]'" in command("top", trace(CALLS), exit_code=1)
+    assert "pip install 'whystall[otf2]'" in command("top", trace(CALLS), exit_code=1)
 
 
 def test_the_library_is_never_loaded_here(trace):

@@ -1,5 +1,7 @@
 """Failures that a user can act on. Any other exception is a bug."""
 
+import shlex
+import sys
 from collections.abc import Iterable
 
 
@@ -12,6 +14,14 @@ class InputError(WhystallError):
 
     def __init__(self, name: str, cause: str) -> None:
         super().__init__(f"{name}: {cause}")
+
+
+class MissingPackageError(WhystallError):
+    """Names this Python, since the `pip` on the PATH may be another's."""
+
+    def __init__(self, need: str, requirement: str) -> None:
+        command = shlex.join([sys.executable, "-m", "pip", "install", requirement])
+        super().__init__(f"{need}. Install it with:\n  {command}")
 
 
 class FormulaError(WhystallError):

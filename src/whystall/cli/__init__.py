@@ -5,10 +5,11 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from whystall.cli import completion
 from whystall.cli.analyze import analyze
 from whystall.cli.diff import diff
 from whystall.cli.drgpu import drgpu
@@ -20,6 +21,9 @@ from whystall.cli.source import source
 from whystall.cli.views import top, tree
 from whystall.errors import GateError, WhystallError
 from whystall.escaping import printable_lines
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -34,6 +38,9 @@ class _Whystall(click.Group):
         if args and args[0] not in self.commands and args[0] not in own_options:
             args = ["analyze", *args]
         return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        return super().shell_complete(ctx, incomplete) or completion.files(incomplete)
 
     def invoke(self, ctx: click.Context) -> Any:
         # No matrix is ever multiplied, and starting OpenBLAS's threads costs more than a small report.
@@ -83,14 +90,17 @@ def main() -> None:
 
     \b
     Examples:
-      whystall demo                      a simulated example
-      whystall sim app.cu -- ARGS        profile CUDA code with no GPU
-      whystall record cpu -- ./app       measure with perf, and report
-      whystall record gpu -- ./app       the same with Nsight Compute
-      whystall report.ncu-rep            causes, lines and advice
-      whystall source report.ncu-rep     the hot lines in their files
-      whystall diff old.ncu-rep new.ncu-rep   did the change help?
-      whystall export perf.data -o run.pb.gz   for pprof
-      whystall top database --stats      an HPCToolkit database's costs, across ranks
-      whystall explain long_scoreboard   what a cause or a rule means
+      whystall demo                     a simulated example
+      whystall sim app.cu -- ARGS       profile CUDA code with no GPU
+      whystall record cpu -- ./app      measure with perf, and report
+      whystall record gpu -- ./app      the same with Nsight Compute
+      whystall report.ncu-rep           causes, lines and advice
+      whystall source report.ncu-rep    the hot lines in their files
+      whystall diff BEFORE AFTER        did the change help?
+      whystall top database --stats     costs across ranks
+      whystall explain long_scoreboard  what a cause or a rule means
+
+    \b
+    Completion in bash (for zsh, write zsh_source):
+      eval "$(_WHYSTALL_COMPLETE=bash_source whystall)"
     """

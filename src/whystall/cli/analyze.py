@@ -19,8 +19,8 @@ from whystall.cli.reporting import Reporting
 def analyze(paths: tuple[str, ...], **wanted: Any) -> None:
     """Say why each kernel or program is slow, on which lines, and what to change.
 
-    A PATH is what Nsight Compute, perf, Score-P or HPCToolkit wrote, a saved profile, or - for standard
-    input. Several are parts of one run.
+    A PATH is what Nsight Compute, rocprofv3, GPGPU-Sim, perf, Score-P, HPCToolkit, Caliper or pprof wrote,
+    folded stacks, a saved profile, or - for standard input. Several are parts of one run.
 
     \b
     Examples:

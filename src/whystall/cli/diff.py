@@ -24,9 +24,7 @@ _FORMATS = ("text", "json", "html", "md", "sarif")
 @click.option(
     "--fail-over", metavar="PERCENT", callback=options.percentage, help="Exit with 3 at a larger slow-down."
 )
-@click.option(
-    "--fail-on", metavar="RULE", multiple=True, help="Exit with 3 at a new finding of this rule, or of any."
-)
+@options.fail_on
 @options.kernel
 @options.cpu
 @options.report

@@ -2,11 +2,12 @@
 
 import click
 
+from whystall.cli import completion
 from whystall.cli.output import Output
 
 
 @click.command(short_help="What a cause or a rule means, and what to do about it.")
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.topics)
 def explain(name: str | None) -> None:
     """Explain a cause or a rule, with an example. Without a NAME, list them.
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from whystall.cli import completion
 from whystall.cli.output import FORMATS
 
 paths = click.argument(
@@ -44,7 +45,12 @@ output = click.option(
     help="Write there, whole or not at all.",
 )
 no_source = click.option("--no-source", is_flag=True, help="Leave all source text out of an HTML page.")
-cpu = click.option("--cpu", metavar="NAME", help="The CPU's model, such as icelake, zen5 or neoverse-n2.")
+cpu = click.option(
+    "--cpu",
+    metavar="NAME",
+    shell_complete=completion.cpus,
+    help="The CPU's model, such as icelake, zen5 or neoverse-n2.",
+)
 metrics_file = click.option(
     "--metrics-file",
     metavar="FILE",
@@ -54,7 +60,11 @@ metrics_file = click.option(
 
 
 fail_on = click.option(
-    "--fail-on", metavar="RULE", multiple=True, help="Exit with 3 at a finding of this rule, or of any."
+    "--fail-on",
+    metavar="RULE",
+    multiple=True,
+    shell_complete=completion.rules,
+    help="Exit with 3 at a finding of this rule, or of any; in a diff, at a new one.",
 )
 
 

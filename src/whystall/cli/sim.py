@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from whystall.cli import options
+from whystall.cli import completion, options
 from whystall.cli.reporting import Reporting
 from whystall.cli.workers import progress_bar
 from whystall.errors import WhystallError
@@ -84,6 +84,7 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
 _gpu = click.option(
     "--gpu",
     metavar="NAME",
+    shell_complete=completion.gpus,
     help="v100, t4, a100, rtx3060, rtx4090, h100 or rtx5070ti; a TOML file; or a report.",
 )
 
@@ -156,7 +157,13 @@ def sim(
 @_gpu
 @options.report
 def demo(gpu: str | None, **wanted: Any) -> None:
-    """Simulate a slow kernel and its mended form, and show the advice beside the gain that it brings."""
+    """Simulate a slow kernel and its mended form, and show the advice beside the gain that it brings.
+
+    \b
+    Examples:
+      whystall demo
+      whystall demo --gpu h100 -o demo.html
+    """
     from whystall.api import steps
     from whystall.reports.text import demo as text
 

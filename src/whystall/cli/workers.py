@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from whystall.errors import WhystallError
+from whystall.errors import MissingPackageError, WhystallError
 from whystall.escaping import printable_lines
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def _mpi_team() -> Iterator["Team"]:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):
-        raise WhystallError("--mpi needs an MPI library and mpi4py: `pip install mpi4py`") from None
+        raise MissingPackageError("--mpi needs mpi4py, beside an MPI library", "whystall[mpi]") from None
     try:
         yield MPI.COMM_WORLD
     except BaseException as error:

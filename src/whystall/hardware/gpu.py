@@ -4,6 +4,7 @@ import re
 import tomllib
 from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ import msgspec
 from msgspec import Meta
 
 from whystall.errors import ChoiceError, InputError
-from whystall.hardware import Table, decode
+from whystall.hardware import Table
 from whystall.inputs import open_input
 
 DEFAULT_GPU = "a100"
@@ -136,7 +137,7 @@ class Gpu(Table):
 
 def gpu_names() -> list[str]:
     """The built-in GPUs, oldest architecture first."""
-    return sorted(_built_in(), key=lambda name: _built_in()[name].compute_capability)
+    return sorted(_built_in(), key=lambda name: load_gpu(name).compute_capability)
 
 
 def load_gpu(name_or_toml_path: str) -> Gpu:
@@ -155,16 +156,19 @@ def changed(base: Gpu, changes: dict[str, Any], origin: str) -> Gpu:
 
 
 @cache
-def _built_in() -> dict[str, Gpu]:
-    folder = files(__package__) / "gpus"
-    return {file.name.removesuffix(".toml"): decode(file, Gpu) for file in folder.iterdir()}
+def _built_in() -> dict[str, Traversable]:
+    return {file.name.removesuffix(".toml"): file for file in (files(__package__) / "gpus").iterdir()}
 
 
 def _named(name: str, problem: str) -> Gpu:
-    key = re.sub(r"nvidia|geforce|tesla|[-_\s]", "", name.lower())
-    if key not in _built_in():
+    found = next((key for key in _built_in() if _plain(key) == _plain(name)), None)
+    if found is None:
         raise ChoiceError(problem, gpu_names())
-    return changed(_built_in()[key], {}, key)
+    return _extended(tomllib.loads(_built_in()[found].read_text("utf-8")), found)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"nvidia|geforce|tesla|[-_\s]", "", name.lower())
 
 
 def _read(file: Path) -> Gpu:
@@ -179,10 +183,14 @@ def _read(file: Path) -> Gpu:
     except (ValueError, RecursionError) as error:
         raise InputError(str(file), f"it is not TOML: {error}") from None
     fields.setdefault("name", file.stem)
+    return _extended(fields, str(file))
+
+
+def _extended(fields: dict[str, Any], origin: str) -> Gpu:
     if "extends" not in fields:
-        return _checked(fields, str(file))
+        return _checked(fields, origin)
     base = str(fields.pop("extends"))
-    return changed(_named(base, f"{file}: it extends {base!r}, which is not built in"), fields, str(file))
+    return changed(_named(base, f"{origin}: it extends {base!r}, which is not built in"), fields, origin)
 
 
 def _checked(fields: dict[str, Any], origin: str) -> Gpu:

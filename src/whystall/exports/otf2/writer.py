@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from whystall.analysis.views.flat import NO_CONTEXT
-from whystall.errors import WhystallError
+from whystall.errors import MissingPackageError
 from whystall.exports.otf2.archive import CREATOR
 from whystall.exports.otf2.plugin import BOTTLENECKS, FRACTIONS, SLOTS_METRIC, readings
 from whystall.exports.otf2.samples import Sample, Sampler
@@ -24,10 +24,7 @@ def write_archive(anchor: Path, found: TopDown, sampler: Sampler) -> None:
     try:
         otf2, library = import_module("otf2"), import_module("_otf2")
     except ImportError:
-        raise WhystallError(
-            "writing an OTF2 trace needs the otf2 package. "
-            "Run `pip install '.[otf2]'` in whystall's checkout, or `pip install otf2`"
-        ) from None
+        raise MissingPackageError("writing an OTF2 trace needs the otf2 package", "whystall[otf2]") from None
     labels = found.evidence.profile.tracks.labels
     archive = None
     try:

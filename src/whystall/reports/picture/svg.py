@@ -1,7 +1,7 @@
 """The picture laid out by the Graphviz that pygraphviz bundles."""
 
 from whystall.analysis.results import Report
-from whystall.errors import WhystallError
+from whystall.errors import MissingPackageError
 from whystall.reports.picture import dot
 
 
@@ -9,6 +9,6 @@ def render(report: Report) -> bytes:
     try:
         import pygraphviz
     except ImportError:
-        raise WhystallError("SVG needs Graphviz. Install it with: pip install 'whystall[svg]'") from None
+        raise MissingPackageError("SVG needs Graphviz", "whystall[svg]") from None
     drawing: bytes = pygraphviz.AGraph(string=dot.render(report).decode()).draw(format="svg", prog="dot")
     return drawing

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from whystall.errors import InputError, WhystallError
+from whystall.errors import InputError, MissingPackageError, WhystallError
 from whystall.profile import Caveat
 from whystall.sim.runtime.flags import Flags, number_of, sort_flags
 from whystall.sim.runtime.libraries import refusing_library
@@ -27,7 +27,7 @@ def build(
         if file.suffix not in SOURCES + LINK_INPUTS:
             raise InputError(str(file), f"it is no source or object file ({' '.join(SOURCES + LINK_INPUTS)})")
     if (nvcc := find_program("nvcc")) is None:
-        raise WhystallError("Compiling CUDA needs nvcc. Install it with: pip install 'whystall[cuda]'")
+        raise MissingPackageError("compiling CUDA needs nvcc", "whystall[cuda]")
     flags = sort_flags(nvcc_flags, architecture)
     sources = [file for file in files if file.suffix in SOURCES]
     caveats, objects = list[Caveat](), list[Path]()
