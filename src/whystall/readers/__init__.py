@@ -16,7 +16,10 @@ from whystall.readers.run_files import not_one_run
 
 
 class Reader(Protocol):
-    """What a format's module defines."""
+    """What a format's module defines.
+
+    Every input is offered to the readers in turn, so each imports what is slow to load only where it uses it.
+    """
 
     FORMATS: str
     """What it reads, for messages."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from whystall.inputs import Input
+from whystall.limits import Allowance
 from whystall.profile import ROOT, Frame, Kind
 from whystall.profile.contexts import ContextsBuilder
 from whystall.readers.caliper import names
@@ -12,7 +13,8 @@ from whystall.symbols.names import UNKNOWN
 _OUTSIDE = "(outside any region)"
 _UNNAMED = "(unnamed)"
 _NOT_FOUND = ("", "UNKNOWN")
-_FREE_STEPS = 100_000
+# A stack is written once, and is repeated here under each region that has it.
+_CONTEXTS_ALWAYS_ALLOWED, _BYTES_FOR_EACH_CONTEXT = 100_000, 4
 
 
 class Places:
@@ -22,7 +24,8 @@ class Places:
         self._known: dict[tuple[int, Path], int] = {}
 
     def start(self, file: Input) -> None:
-        self._file, self._known = file, {}
+        most = _CONTEXTS_ALWAYS_ALLOWED + len(file.data) // _BYTES_FOR_EACH_CONTEXT
+        self._allowance, self._known = Allowance(most, "contexts", file.error), {}
 
     def region(self, regions: Sequence[Path]) -> int:
         context = ROOT
@@ -56,13 +59,11 @@ class Places:
         while path and (base, path) not in self._known:
             new.append(path)
             path = path.outer
+        self._allowance.spend(len(new))
         context = self._known[base, path] if path else base
         for step in reversed(new):
             frame = Frame(step.name or _UNNAMED)
             context = self._known[base, step] = self._contexts.stack([frame], parent=context)
-        # A stack is written once, and is repeated here under each region that has it.
-        if len(self._known) > _FREE_STEPS + len(self._file.data) // 4:
-            raise self._file.error("its regions and stacks combine into more contexts than the limit allows")
         return context
 
 

@@ -50,7 +50,9 @@ def assemble(file: Input) -> Profile:
         for name, survey in surveys.items()
         if name not in (TIME, VISITS) and survey.totals[locations.of_processes].any()
     ]
-    absent = set(unplaced) - set(with_values) | {m.name for m in declared if m.counter} - surveys.keys()
+    # Other metrics without a table are 0 everywhere, but such a counter was not counted.
+    uncounted = {m.name for m in declared if m.counter and m.name not in surveys}
+    absent = uncounted | (set(unplaced) - set(with_values))
     metrics = _metrics([m for m in declared if m.name not in absent], locations)
     is_timed = TIME in with_values and metrics[TIME].unit == "seconds"
     subject = Subject(

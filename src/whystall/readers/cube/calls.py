@@ -59,7 +59,9 @@ def read_calls(file: Input, anchor: Anchor) -> Calls:
     contexts, context = _contexts(parents, regions)
     context[_stubs(regions, children, is_apart)] = NONE
     # Each node is followed by all its children, before any of theirs.
-    order = [n for node, parent in enumerate(parents) for n in [node] * (parent == NONE) + children[node]]
+    order = []
+    for node, parent in enumerate(parents):
+        order += [node, *children[node]] if parent == NONE else children[node]
     program = _program([regions[node] for node in children[NONE]])
     return Calls(program, contexts, context, is_apart, _ends(parents), np.array(order))
 

@@ -50,10 +50,7 @@ def assemble(files: Sequence[Input]) -> Profile:
 
 def _checked(file: Input) -> Stacks:
     stacks = read_stacks(file)
-    longest = (
-        stack for counts in stacks.counts.values() for stack in counts if len(stack) >= limits.TREE_DEPTH
-    )
-    if any(stack.count(";") >= limits.TREE_DEPTH for stack in longest):
+    if any(stack.count(";") >= limits.TREE_DEPTH for counts in stacks.counts.values() for stack in counts):
         raise file.error(f"a stack is deeper than the limit of {limits.TREE_DEPTH:,} levels")
     return stacks
 

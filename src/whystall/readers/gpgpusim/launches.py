@@ -25,6 +25,11 @@ def counts_sectors(log: Log) -> bool:
     return not log.option("gpgpu_coalesce_arch") < _FIRST_WITH_SECTORS
 
 
+def lanes(counters: Mapping[str, int]) -> int:
+    """Of all the instructions that issued. `W7` counts those with 7 lanes on."""
+    return sum(count * counters.get(f"W{count}", 0) for count in range(1, _WARP + 1))
+
+
 def sm_count(log: Log) -> float:
     return log.option("gpgpu_n_clusters") * log.option("gpgpu_n_cores_per_cluster")
 
@@ -65,7 +70,7 @@ def _launch_latency(log: Log, report: Report) -> int:
 
 def _bins(own: Mapping[str, int]) -> dict[str, int]:
     """Schedulers' cycles by state. A dual issue takes one, and an issue with no lane is no stall."""
-    with_lanes = sum(own.get(f"W{lanes}", 0) for lanes in range(1, _WARP + 1))
+    with_lanes = sum(own.get(f"W{count}", 0) for count in range(1, _WARP + 1))
     single, dual = (sum(n for name, n in own.items() if name.startswith(kind)) for kind in ("single", "dual"))
     if single + 2 * dual < with_lanes:
         single, dual = with_lanes, 0
@@ -94,7 +99,7 @@ def _counts(log: Log, own: Mapping[str, int]) -> dict[str, float]:
     }
     # A trace has only the lanes that are left after predication.
     if not log.is_traced and counts["warp_instructions"] < WRAP:
-        counts["threads_reached"] = sum(n * own.get(f"W{n}", 0) for n in range(1, _WARP + 1))
+        counts["threads_reached"] = lanes(own)
     burst = math.prod(
         map(log.option, ("gpgpu_dram_buswidth", "gpgpu_dram_burst_length", "gpgpu_n_mem_per_ctrlr"))
     )

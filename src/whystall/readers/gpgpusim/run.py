@@ -8,7 +8,7 @@ from pathlib import Path
 from whystall.inputs import Input, open_input
 from whystall.profile import Caveat
 from whystall.readers.gpgpusim.kinds import Kind, files_in, kind_of
-from whystall.readers.gpgpusim.launches import WRAP, Launched, translate
+from whystall.readers.gpgpusim.launches import WRAP, Launched, lanes, translate
 from whystall.readers.gpgpusim.line_file import Row, read_rows
 from whystall.readers.gpgpusim.log import Log, read_log
 from whystall.readers.gpgpusim.power import read_power
@@ -106,9 +106,8 @@ def _is_written(log: Log, path: Path, kind: Kind) -> bool:
 def _is_of_the_run(rows: list[Row], run: Run) -> bool:
     if not run.log:
         return True
-    totals = run.log.reports[-1].counters
-    lanes = sum(n * totals.get(f"W{n}", 0) for n in range(1, 33))
-    return not run.log.is_traced and (sum(row.counts.threads_reached for row in rows) - lanes) % WRAP == 0
+    excess = sum(row.counts.threads_reached for row in rows) - lanes(run.log.reports[-1].counters)
+    return not run.log.is_traced and excess % WRAP == 0
 
 
 def _add_power(run: Run, files: list[Input], given: Sequence[Input]) -> None:

@@ -14,7 +14,6 @@ COMPANIONS: tuple[str, ...] = ()
 
 
 def recognizes(file: Input) -> bool:
-    # Imported here, so that other formats do not wait for protobuf.
     from whystall.readers.ncu import files
 
     return files.recognizes(file)

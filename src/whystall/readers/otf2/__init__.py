@@ -5,9 +5,11 @@ process of its own: `worker` replays each location's events and hands back a sav
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from whystall.inputs import Input
+from whystall.errors import InputError
+from whystall.inputs import Input, open_stream
 from whystall.profile import Profile
 from whystall.readers.run_files import not_one_run, only_one
 
@@ -42,16 +44,10 @@ def _anchor(file: Input) -> Path:
 
 
 def _anchors_in(folder: Path) -> list[Path]:
-    return sorted(filter(_is_anchor, folder.glob("*.otf2")))
+    return sorted(path for path in folder.glob("*.otf2") if path.is_file() and _is_anchor(path))
 
 
 def _is_anchor(path: Path) -> bool:
-    try:
-        return path.is_file() and _head(path)[_MAGIC_AT] == _MAGIC
-    except OSError:
-        return False
-
-
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(_MAGIC_AT.stop)
+    with suppress(InputError), open_stream(path) as file:
+        return file.read(_MAGIC_AT.stop)[_MAGIC_AT] == _MAGIC
+    return False

@@ -20,7 +20,6 @@ def recognizes(file: Input) -> bool:
 
 
 def read(files: Sequence[Input]) -> Profile:
-    # Imported here, so that other formats do not wait for pyelftools.
     from whystall.readers.perf_samples.assemble import assemble
 
     return assemble(files)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from whystall.inputs import Input
+from whystall.inputs import Input, open_stream
 from whystall.readers.perf_samples.text import blocks_of
 
 _BYTE_ORDERS = {b"PERFILE2": "<", b"2ELIFREP": ">"}
@@ -32,7 +32,7 @@ def recognizes(file: Input) -> bool:
         # As `perf record --threads` writes it
         if not (inner := file.path / "data").is_file():
             return False
-        with inner.open("rb") as opened:
+        with open_stream(inner) as opened:
             return opened.read(8) in _BYTE_ORDERS
     return file.data[:8] in _BYTE_ORDERS
 

@@ -14,7 +14,6 @@ COMPANIONS: tuple[str, ...] = ()
 
 
 def recognizes(file: Input) -> bool:
-    # Imported here, so that other formats do not wait for the patterns to compile.
     from whystall.readers.perf_stat import signs
 
     return signs.recognizes(file)
