@@ -6,7 +6,7 @@ import pytest
 
 from whystall.errors import WhystallError
 from whystall.sim import cache
-from whystall.sim.resources import assembled, with_register_limit
+from whystall.sim.ptxas import assembled, with_register_limit
 from whystall.sim.runtime.flags import sort_flags
 from whystall.symbols.toolkit import find_program
 
@@ -76,16 +76,16 @@ def holding(values, extra=""):
 
 @needs_ptxas
 def test_a_register_limit_brings_spills():
-    free = assembled(holding(60), 75, "hold", 7.0)
-    limited = assembled(with_register_limit(holding(60), 32), 75, "hold", 8.0)
-    assert (free.registers > 60, free.spill_stores, free.stack_bytes) == (True, 0, 0)
+    free = assembled(holding(60), 75, "hold", 70)
+    limited = assembled(with_register_limit(holding(60), 32), 75, "hold", 80)
+    assert (free.registers > 60, free.spill_stores, free.spill_loads) == (True, 0, 0)
     assert limited.registers == 32
-    assert min(limited.spill_stores, limited.spill_loads, limited.stack_bytes) >= (60 - 32) * 4
+    assert min(limited.spill_stores, limited.spill_loads) >= (60 - 32) * 4
 
 
 @needs_ptxas
 def test_only_what_the_gpu_lacks_is_refused():
     text = holding(1, "redux.sync.add.u32 %r0, %r0, -1;\n")
-    assert assembled(text, 75, "hold", 8.0).registers > 0
-    assert assembled(text, 75, "hold", 7.5) is None
-    assert assembled(text, 75, "absent", 8.0) is None
+    assert assembled(text, 75, "hold", 80).registers > 0
+    assert assembled(text, 75, "hold", 75) is None
+    assert assembled(text, 75, "absent", 80) is None

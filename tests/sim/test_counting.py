@@ -33,7 +33,7 @@ elements = st.lists(st.integers(0, 300), min_size=32, max_size=32) | st.builds(
 def observed(space, size, *passes, mask=FULL) -> Observer:
     """A pass is a kind of access and its addresses, which one warp takes 32 at a time."""
     observer = Simulation(SMALL, Options()).observer(Launch("k", (1, 1, 1), (32, 1, 1), 0, 16), 1, 1)
-    observer.begin(np.arange(1))
+    observer.begin(1)
     for access, addresses in passes:
         for row in np.array(addresses, np.int64).reshape(-1, 32):
             observer.accessed(space, access, size, Lanes(np.array([mask], np.uint32)), row)

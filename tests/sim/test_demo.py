@@ -25,6 +25,7 @@ def test_the_advice_foretells_the_gain_of_its_fix(as_json, monkeypatch):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (find_program("nvcc") and shutil.which("g++")), reason="needs nvcc and g++")
 def test_the_bundled_ptx_is_that_of_the_bundled_source(tmp_path):
     def accesses(text):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import whystall
-from tests.results import only, warning
+from tests.results import only, shares, warning
 from tests.sim.ptx import module, run
 from whystall.errors import WhystallError
 from whystall.hardware.gpu import load_gpu
@@ -101,6 +101,22 @@ def test_a_cooperative_launch_is_one_batch_whatever_its_local_memory(monkeypatch
     launch = "k", (4, 1, 1), (1, 1, 1), 0, [address.to_bytes(8, "little")]
     device.launch(device.load(module(body), "k.ptx"), *launch, is_cooperative=True)
     assert heap.view(address, 4).view(np.int32).tolist() == [4]
+
+
+def test_a_launch_is_timed_for_the_spaces_that_its_own_generic_addresses_reach():
+    body = """.shared .u32 room; ld.param.u32 %r1, [swap]; setp.ne.u32 %p1, %r1, 0; ld.global.u32 %r2, [%out];
+        cvta.shared.u64 %d1, room; selp.u64 %d2, %out, %d1, %p1; selp.u64 %d3, %d1, %out, %p1;
+        ld.u32 %r3, [%d2]; ld.u32 %r4, [%d3]; div.u32 %r3, %r3, %t; st.global.u32 [%out], %r3;"""
+
+    def causes_of_last(*swaps):
+        device = Device(simulation := Simulation(load_gpu("t4"), Options()), heap := Heap())
+        loaded = device.load(module(body, parameters=", .param .u32 swap"), "k.ptx")
+        out = heap.allocate(4).to_bytes(8, "little")
+        for swap in swaps:
+            device.launch(loaded, "k", (1, 1, 1), (32, 1, 1), 0, [out, swap.to_bytes(4, "little")])
+        return shares(only(whystall.analyze(simulation.profile(), launch=len(swaps) - 1)))
+
+    assert causes_of_last(0, 1) == causes_of_last(1) != causes_of_last(0)
 
 
 def test_a_log_hears_of_one_long_batch(command, save, monkeypatch):

@@ -95,6 +95,7 @@ def test_a_truncated_module_is_refused():
             simulated(VARIED[:end])
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     st.randoms(use_true_random=True),

@@ -34,7 +34,7 @@ def cache_folder(tmp_path_factory):
         yield folder / "whystall/builds"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def program(save):
     return lambda body="", top="": save(PROGRAM.format(body=body, top=top), "app.cu")
 
@@ -74,23 +74,26 @@ def built(source, *flags, is_shared=True):
     return output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", sorted(EXAMPLES.glob("*.cu")), ids=lambda path: path.stem)
 def test_an_example_computes_what_the_host_does(printed, source):
     assert "RESULT ok" in printed(source)
 
 
-@pytest.mark.parametrize("streams", ["legacy", "per-thread"])
+@pytest.mark.parametrize("streams", ["legacy", pytest.param("per-thread", marks=pytest.mark.slow)])
 def test_the_runtimes_calls(printed, streams):
     source = Path(__file__).with_name("programs") / "runtime_calls.cu"
     assert printed(source, "--gpu", "a100", f"--nvcc=--default-stream {streams}") == "RESULT ok\n"
 
 
+@pytest.mark.slow
 def test_host_and_device_print_in_order_on_standard_error():
     done = subprocess.run([*WHYSTALL, EXAMPLES / "printf_managed.cu"], capture_output=True, text=True)
     assert "before\nnode 100 weighs 2.50\nnode 101 weighs 1.25\nnode 102 weighs 0.00\nafter\n" in done.stderr
     assert "RESULT" not in done.stdout
 
 
+@pytest.mark.slow
 def test_arguments_and_input_reach_the_program(program):
     source = program('printf("[%s] [%c] [%s]", words[count - 1], getchar(), getenv("LD_PRELOAD"));')
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
@@ -100,6 +103,7 @@ def test_arguments_and_input_reach_the_program(program):
     assert b"[a b] [x] [(null)]" in done.stderr
 
 
+@pytest.mark.slow
 def test_sources_and_objects_are_linked_together(program, save, printed):
     top = 'int one(), two(); extern "C" int four();'
     source = program('printf("%d", one() + two() + four());', top)
@@ -108,6 +112,7 @@ def test_sources_and_objects_are_linked_together(program, save, printed):
     assert printed(source, *others, "-D", "ONE=1") == "7"
 
 
+@pytest.mark.slow
 def test_a_build_is_kept_until_a_header_or_a_flag_changes(program, printed, tmp_path, cache_folder):
     def entries():
         return {path: path.stat().st_ino for path in cache_folder.iterdir()}
@@ -135,6 +140,7 @@ __global__ void ask(int *p) {
 SHOW = 'ask<<<1, 1>>>(p); cudaDeviceSynchronize(); printf("%d", *p);'
 
 
+@pytest.mark.slow
 def test_a_branch_for_the_modelled_gpu_is_pointed_out(program, warnings, printed, capfd):
     source = program(SHOW, ARCHITECTURE)
     assert "app.cu:5" in warnings(source, "--gpu", "a100")["other-build"]
@@ -143,23 +149,27 @@ def test_a_branch_for_the_modelled_gpu_is_pointed_out(program, warnings, printed
     assert printed(source, "--gpu", "a100", "--nvcc=-arch sm_80") == "800"
 
 
+@pytest.mark.slow
 def test_a_source_gets_the_oldest_architecture_that_it_compiles_for(program, printed):
     needs_more = "\n__global__ void least(int *p) { *p = __reduce_min_sync(~0u, *p); }"
     assert printed(program(SHOW, ARCHITECTURE + needs_more), "--gpu", "h100") == "800"
 
 
+@pytest.mark.slow
 def test_relocatable_code_calls_across_files(program, save, printed):
     source = program(SHOW, "__device__ int twice(int); __global__ void ask(int *p) { *p = twice(*p); }")
     other = save("__device__ int twice(int x) { return 2 * x; }", "twice.cu")
     assert printed(source, other, "--nvcc=-rdc=true") == "84"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packing", ["--no-compress", "--compress-mode=speed", "--compress-mode=size"])
 def test_a_built_program_runs_whatever_its_rpath(program, printed, packing):
     source = program('cudaDeviceSynchronize(); printf("%d", p[31]);')
     assert printed(built(source, "-lineinfo", packing)) == "42"
 
 
+@pytest.mark.slow
 def test_kernels_in_a_shared_library_run(program, save, printed):
     launcher = "__global__ void set(int *p) { *p = 7; } void run(int *p) { set<<<1, 1>>>(p); }"
     library = built(save(launcher, "seven.cu"), "-lineinfo", "-shared", "-Xcompiler=-fPIC")
@@ -167,6 +177,7 @@ def test_kernels_in_a_shared_library_run(program, save, printed):
     assert printed(source, library.rename(library.with_suffix(".so"))) == "7"
 
 
+@pytest.mark.slow
 def test_programs_that_were_built_wrongly_name_the_flag(program, refused, warnings):
     assert "-cudart shared" in refused(built(program(), is_shared=False))
     assert "-arch=compute_75" in refused(built(program(), "-gencode=arch=compute_80,code=sm_80"))
@@ -174,68 +185,75 @@ def test_programs_that_were_built_wrongly_name_the_flag(program, refused, warnin
     assert "no-lines" in warnings(built(program()))
 
 
+@pytest.mark.slow
 def test_what_the_compilers_wheels_lack_is_made_up_for(program, printed):
     body = 'cudaProfilerStart(); cudaThreadSynchronize(); printf("%d\\n", *p);'
     assert "42\n" in printed(program(body, "\n#include <cuda_profiler_api.h>"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["-O3", "-G"])
 def test_the_languages_corners(printed, flags):
     assert printed(Path(__file__).with_name("programs") / "corners.cu", f"--nvcc={flags}") == "PASSED\n"
 
 
+@pytest.mark.slow
 def test_a_compile_error_is_in_the_compilers_words(program, refused):
     assert 'app.cu(5): error: identifier "nonsense" is undefined' in refused(program("nonsense();"))
 
 
-@pytest.mark.parametrize(
-    ("top", "body", "wanted"),
-    [
-        ("", "store<<<1, 33>>>(p, 0);", ["app.cu:3"]),
-        (
-            "",
-            "char host[200]; cudaMemcpy(host, p, 200, cudaMemcpyDefault);",
-            ["app.cu:5: cudaMemcpy", "bounds"],
-        ),
-        (
-            "__device__ int x;",
-            "cudaMemcpyToSymbol(x, p, 8);",
-            ["app.cu:5: cudaMemcpyToSymbol", "bounds of x"],
-        ),
-        (
-            "",
-            "cudaGraph_t graph; cudaGraphCreate(&graph, 0);",
-            ["app.cu:5: cudaGraphCreate is not simulated"],
-        ),
-        ('extern "C" int cuInit(int);', "cuInit(0);", ["app.cu:5: cuInit", "driver"]),
-        ('extern "C" int cublasCreate_v2(int *);', "cublasCreate_v2(p);", ["app.cu:5: cublasCreate"]),
-        ("", "*(volatile int *)nullptr = 1;", ["app.cu:5: app crashed: segmentation fault"]),
-        ("", "cudaMemcpy((void *)8, p, 4, cudaMemcpyDeviceToHost);", ["app.cu:5: app crashed"]),
-        ("", "cudaGetDeviceCount((int *)8);", ["app.cu:5: app crashed"]),
-        ("", "abort();", ["app.cu:5: app crashed: aborted"]),
-    ],
-)
-def test_a_fault_names_its_line(program, refused, top, body, wanted):
-    message = refused(program(body, top), "--nvcc=-lcuda -lcublas")
+FAULTS = {
+    "store<<<1, 33>>>(p, 0);": ["app.cu:3"],
+    "{ char host[200]; cudaMemcpy(host, p, 200, cudaMemcpyDefault); }": ["{}: cudaMemcpy", "bounds"],
+    "cudaMemcpyToSymbol(x, p, 8);": ["{}: cudaMemcpyToSymbol", "bounds of x"],
+    "{ cudaGraph_t graph; cudaGraphCreate(&graph, 0); }": ["{}: cudaGraphCreate is not simulated"],
+    "cuInit(0);": ["{}: cuInit", "driver"],
+    "cublasCreate_v2(p);": ["{}: cublasCreate"],
+    "*(volatile int *)nullptr = 1;": ["{}: app crashed: segmentation fault"],
+    "cudaMemcpy((void *)8, p, 4, cudaMemcpyDeviceToHost);": ["{}: app crashed"],
+    "cudaGetDeviceCount((int *)8);": ["{}: app crashed"],
+    "abort();": ["{}: app crashed: aborted"],
+}
+
+
+@pytest.fixture(scope="module")
+def faulty(program):
+    """Runs the fault on the line that its argument names, so one compilation serves them all."""
+    lines = (f"if (atoi(words[1]) == __LINE__) {fault}" for fault in FAULTS)
+    top = '__device__ int x; extern "C" { int cuInit(int); int cublasCreate_v2(int *); }'
+    return program("\n".join(lines), top)
+
+
+@pytest.mark.parametrize(("line", "parts"), list(enumerate(FAULTS.values(), 5)), ids=FAULTS)
+def test_a_fault_names_its_line(faulty, refused, line, parts):
+    message = refused(faulty, "--nvcc=-lcuda -lcublas", "--", line)
+    wanted = [part.format(f"app.cu:{line}") for part in parts]
     assert [part for part in wanted if part in message] == wanted, message
 
 
+@pytest.mark.slow
 def test_a_launch_that_the_gpu_would_refuse_is_an_error_for_the_program(program, warnings, capfd):
     found = warnings(program('store<<<1, 2048>>>(p, 0); printf("%s", cudaGetErrorName(cudaGetLastError()));'))
     assert capfd.readouterr().err == "cudaErrorInvalidConfiguration"
     assert found["failed-call"].startswith("app.cu:5: a launch failed with cudaErrorInvalidConfiguration")
 
 
+@pytest.mark.slow
 def test_an_exit_status_fails_the_run(program, refused):
     assert "app ended with exit status 3" in refused(program("return 3;"))
 
 
+@pytest.fixture(scope="module")
+def waiting(program):
+    return program('puts("waiting"); pause();')
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_the_program_does_not_outlive_us(program, number, tmp_path):
-    source = program('puts("waiting"); pause();')
+def test_the_program_does_not_outlive_us(waiting, number, tmp_path):
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     # A shell's background jobs ignore SIGINT, and would pass that on.
-    command = ["env", "--default-signal=INT", *WHYSTALL, source]
+    command = ["env", "--default-signal=INT", *WHYSTALL, waiting]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment, bufsize=0) as process:
         assert b"waiting\n" in iter(process.stderr.readline, b"")
         process.send_signal(number)

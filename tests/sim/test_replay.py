@@ -67,4 +67,3 @@ def test_missing_blocks_are_made_up_for_and_said(as_json, tmp_path):
     counts = document["subjects"][0]["counts"]
     assert (counts["warp_instructions"], counts["dram_bytes"]) == (3000 * 2 * 4, None)
     assert "3 of the grid's 3,000 blocks. Counts are scaled" in messages(document, "sampled")
-    assert not messages(document, "truncated")

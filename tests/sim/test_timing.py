@@ -13,7 +13,7 @@ from tests.builders.accelsim import Row, write_trace
 from tests.results import assert_conserved, only, shares
 from whystall.hardware.gpu import load_gpu
 from whystall.sim import device
-from whystall.sim.resources import Assembled
+from whystall.sim.ptxas import Assembled
 
 A100 = load_gpu("a100")
 START = [
@@ -34,7 +34,7 @@ FMA = "fma.rn.f32 %f{0}, %f{0}, %f9, %f9"
 @pytest.fixture(autouse=True, scope="module")
 def without_ptxas():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device, "assembled", lambda *_: Assembled(32, 0, 0, 0))
+        patch.setattr(device, "assembled", lambda *_: Assembled(32, 0, 0))
         yield
 
 
@@ -236,7 +236,7 @@ def test_loads_are_moved_ahead_of_the_uses_of_others():
 
 
 def test_spills_come_from_ptxas(monkeypatch):
-    monkeypatch.setattr(device, "assembled", lambda *_: Assembled(32, 64, 128, 64))
+    monkeypatch.setattr(device, "assembled", lambda *_: Assembled(32, 64, 128))
     subject = run([FMA.format(n % 8) for n in range(100)], rounds=10, grid=432, block=512)
     assert "register-spills" in [finding.rule for finding in subject.findings]
 

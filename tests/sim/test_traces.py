@@ -158,10 +158,8 @@ def test_other_files_are_not_recognized(tmp_path):
 
 def test_what_a_trace_leaves_out_is_said(tmp_path):
     caveats = []
-    replay(write_trace(tmp_path / "k.traceg", [[[Row("TEX.LL R2 = R4")]]], grid=4), caveats=caveats)
-    assert [each.code for each in caveats] == ["truncated", "not-counted"]
-    assert "1 of the grid's 4" in caveats[0].message
-    assert "TEX" in caveats[1].message
+    replay(write_trace(tmp_path / "k.traceg", [[[Row("TEX.LL R2 = R4")]]]), caveats=caveats)
+    assert [(each.code, "TEX" in each.message) for each in caveats] == [("not-counted", True)]
 
 
 @pytest.mark.parametrize(
@@ -188,6 +186,7 @@ def test_a_trace_that_cannot_be_read_says_why(tmp_path, pattern, replacement, ca
         replay(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["kernel-1.traceg", "kernel-1.traceg.xz"])
 def test_a_trace_cut_anywhere_is_refused(tmp_path, name):
     path = write_trace(tmp_path / name, [[WARP]])

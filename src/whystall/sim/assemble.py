@@ -42,16 +42,15 @@ class Assembler:
         builder, name = self._builder, figures.launch.name
         # One that no lane runs may still be issued, and waited for.
         ran = np.flatnonzero(figures.counted["warp_instructions"] + figures.modelled["samples.selected"])
-        contexts = dict(
-            zip(ran.tolist(), (self._context(name, figures.operations[n]) for n in ran.tolist()), strict=True)
-        )
+        contexts = {n: self._context(name, figures.operations[n]) for n in ran.tolist()}
+        places = np.array(list(contexts.values()), np.int64)
         track = builder.track({"launch": str(self.launches)})
         self._tracks[name].append(track)
         self.launches += 1
         for metric, values in figures.counted.items():
-            self._add(metric, "counted", track, list(contexts.values()), values[ran])
+            self._add(metric, "counted", track, places, values[ran])
         for metric, values in figures.modelled.items():
-            self._add(metric, "modelled", track, list(contexts.values()), values[ran])
+            self._add(metric, "modelled", track, places, values[ran])
         for metric, value in figures.totals.items():
             self._add(metric, "modelled", track, [ROOT], [value])
         for fact, value in figures.facts.items():
@@ -83,14 +82,9 @@ class Assembler:
     def _context(self, kernel: str, operation: Operation) -> int:
         if (kernel, operation) not in self._contexts:
             tree, stack = self._builder.contexts, operation.stack
-            parent = (
-                ROOT
-                if stack[0].function == kernel
-                else tree.stack([stack[0]._replace(function=kernel, line=0)])
-            )
-            self._contexts[kernel, operation] = tree.instruction(
-                tree.stack(stack, parent=parent), operation.address, operation.text
-            )
+            outermost = [] if stack[0].function == kernel else [stack[0]._replace(function=kernel, line=0)]
+            parent = tree.stack([*outermost, *stack])
+            self._contexts[kernel, operation] = tree.instruction(parent, operation.address, operation.text)
         return self._contexts[kernel, operation]
 
     def _code(self, index: Ints) -> _KnownCode:

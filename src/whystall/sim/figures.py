@@ -17,8 +17,8 @@ from whystall.sim.stream import WARP, Access, Launch, Operation, Space
 class Figures:
     launch: Launch
     operations: Sequence[Operation]
-    counted: dict[str, Floats] = field(default_factory=dict)
-    modelled: dict[str, Floats] = field(default_factory=dict)
+    counted: dict[str, Floats]
+    modelled: dict[str, Floats]
     """These two by operation."""
     totals: dict[str, float] = field(default_factory=dict)
     """Modelled, and with no place."""
@@ -28,16 +28,17 @@ class Figures:
     """`seconds` are the lengths of the intervals."""
 
 
-def count(
-    observer: Observer, launch: Launch, operations: Sequence[Operation], gpu: Gpu, scale: float
-) -> Figures:
-    """`scale` is for blocks that were not run."""
+def count(observer: Observer, operations: Sequence[Operation], gpu: Gpu) -> Figures:
+    """Scaled up for blocks that were not run."""
+    launch = observer.launch
+    scale = launch.blocks / observer.blocks
 
     def of(row: int, spaces: Sequence[Space], accesses: Sequence[Access] = tuple(Access)) -> Floats:
-        rows = [
-            t[row] for (space, access), t in observer.tables.items() if space in spaces and access in accesses
-        ]
-        return np.asarray(np.sum([np.zeros(len(operations)), *rows], axis=0))
+        total = np.zeros(len(operations))
+        for (space, access), table in observer.tables.items():
+            if space in spaces and access in accesses:
+                total += table[row]
+        return total
 
     counts = {
         "warp_instructions": np.array(observer.warps, float),
@@ -48,30 +49,24 @@ def count(
         "local_sectors": of(counting.COST, [Space.LOCAL]),
     }
     if any(observer.reached):
-        counts |= {"threads_reached": np.array(observer.reached, float)}
-        counts |= {"divergent_branches": np.array(observer.divergent, float)}
-    for space, cost in ((Space.GLOBAL, "global_sectors"), (Space.SHARED, "shared_wavefronts")):
-        names = {
-            counting.REQUESTS: f"{space.name.lower()}_requests",
-            counting.COST: cost,
-            counting.IDEAL: f"{cost}_ideal",
-        }
-        counts |= {name: of(row, [space]) for row, name in names.items()}
+        counts["threads_reached"] = np.array(observer.reached, float)
+        counts["divergent_branches"] = np.array(observer.divergent, float)
+    for space, name, cost in ((Space.GLOBAL, "global", "sectors"), (Space.SHARED, "shared", "wavefronts")):
+        counts[f"{name}_requests"] = of(counting.REQUESTS, [space])
+        counts[f"{name}_{cost}"] = of(counting.COST, [space])
+        counts[f"{name}_{cost}_ideal"] = of(counting.IDEAL, [space])
     for access in (Access.LOAD, Access.STORE):
         counts[f"{access.name.lower()}_requests"] = of(counting.REQUESTS, [Space.GLOBAL], [access])
         counts[f"{access.name.lower()}_sectors"] = of(counting.COST, [Space.GLOBAL], [access])
     cached = [Space.GLOBAL, Space.LOCAL]
     dirty = l2.dirty_sectors(observer.cache, len(operations)).astype(float)
-    flushed = dirty * max(
-        1 - timing().dirty_part * gpu.l2_bytes / gpu.l2_copies / l2.SECTOR_BYTES / max(dirty.sum(), 1), 0
-    )
+    may_stay = timing().dirty_part * gpu.l2_bytes / gpu.l2_copies / l2.SECTOR_BYTES
+    flushed = dirty * max(1 - may_stay / max(dirty.sum(), 1), 0)
     reads = of(counting.FETCHED, cached) + of(counting.FILLED, cached)
     traffic = {"dram_read_bytes": reads, "dram_bytes": reads + of(counting.WRITTEN_BACK, cached) + flushed}
-    figures = Figures(launch, operations, {name: np.round(values * scale) for name, values in counts.items()})
-    figures.modelled = {
-        name: np.round(sectors * scale) * l2.SECTOR_BYTES for name, sectors in traffic.items()
-    }
-    return figures
+    counted = {name: np.round(values * scale) for name, values in counts.items()}
+    modelled = {name: np.round(sectors * scale) * l2.SECTOR_BYTES for name, sectors in traffic.items()}
+    return Figures(launch, operations, counted, modelled)
 
 
 def add_launch(figures: Figures, gpu: Gpu, limits: dict[str, int]) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 
 from whystall.errors import ChoiceError, WhystallError
 from whystall.sim.device import Device
-from whystall.sim.ptx.computation import DTYPES
 from whystall.sim.stream import Dimensions
 from whystall.symbols.names import demangle, short_name
 from whystall.symbols.ptx import Function, Module, Variable
@@ -42,7 +41,7 @@ def call_kernel(device: Device, text: str, name: str, call: Call) -> None:
     arrays = {id(each): each for each in arguments if isinstance(each, np.ndarray) and each.ndim}
     addresses = {key: _copy_in(device, array) for key, array in arrays.items()}
     values = [addresses.get(id(each), each) for each in arguments]
-    packed = [_packed(*pair, n) for n, pair in enumerate(zip(values, kernel.parameters, strict=True), 1)]
+    packed = [_packed(values[n], parameter, n + 1) for n, parameter in enumerate(kernel.parameters)]
     device.launch(loaded, kernel.name, _dimensions(call.grid), _dimensions(block), call.shared_bytes, packed)
     for key, array in arrays.items():
         if array.flags.writeable:
@@ -91,23 +90,29 @@ def _copy_in(device: Device, array: np.ndarray) -> int:
 
 
 def _packed(value: object, parameter: Variable, number: int) -> bytes:
-    """PTX may give a parameter only a size, so a Python float is taken to be a float of that size."""
-    size, is_real = parameter.size, DTYPES.get(parameter.type, np.dtype("u1")).kind == "f"
-    data = value.tobytes() if isinstance(value, np.generic | np.ndarray) else value
-    if isinstance(value, np.integer | np.floating) and (is_real or value.itemsize != size):
-        return _packed(value.item(), parameter, number)
-    if isinstance(value, int | float) and (is_real or isinstance(value, float)):
-        data = (
-            np.array(value, f"f{size}").tobytes() if parameter.type[0] in "fb" and size in (2, 4, 8) else None
-        )
-    elif value is None or isinstance(value, int):
-        fits = -((1 << 8 * size) // 2) <= (value or 0) < 1 << 8 * size
-        data = ((value or 0) % (1 << 8 * size)).to_bytes(size, "little") if fits else None
-    if not isinstance(data, bytes) or len(data) != size:
-        raise WhystallError(
-            f"argument {number} does not fit its parameter, which is {size} bytes of {parameter.type}"
-        )
+    data = _encoded(value, parameter)
+    if data is None or len(data) != parameter.size:
+        wanted = f"{parameter.size} bytes of {parameter.type}"
+        raise WhystallError(f"argument {number} does not fit its parameter, which is {wanted}")
     return data
+
+
+def _encoded(value: object, parameter: Variable) -> bytes | None:
+    """PTX may give a parameter only a size, so a Python float is taken to be a float of that size."""
+    size, is_real = parameter.size, parameter.type in ("f16", "f32", "f64")
+    if isinstance(value, np.integer | np.floating) and (is_real or value.itemsize != size):
+        value = value.item()
+    if isinstance(value, float) or (is_real and isinstance(value, int)):
+        can_hold_it = parameter.type[0] in "fb" and size in (2, 4, 8)
+        return np.array(value, f"f{size}").tobytes() if can_hold_it else None
+    if value is None:
+        return bytes(size)
+    if isinstance(value, int):
+        count = 1 << 8 * size
+        return (value % count).to_bytes(size, "little") if -(count // 2) <= value < count else None
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tobytes()
+    return value if isinstance(value, bytes) else None
 
 
 def _dimensions(given: int | Sequence[int]) -> Dimensions:

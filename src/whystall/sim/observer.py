@@ -1,4 +1,7 @@
-"""Listens to a launch: counts for every operation, and keeps the sampled warps for the timing model."""
+"""Watches a launch: counts for every operation, and keeps the sampled warps for the timing model.
+
+The executor tells it of one operation at a time, in all the warps of a batch. A trace gives it whole blocks.
+"""
 
 import numpy as np
 
@@ -15,7 +18,7 @@ _LOCAL_START, _LOCAL_BYTES = 1 << 52, 1 << 19
 
 class Observer:
     def __init__(self, gpu: Gpu, launch: Launch, operations: int, sampler: Sampler) -> None:
-        self._launch, self.sampler = launch, sampler
+        self.launch, self.sampler = launch, sampler
         self.cache, self._now = l2.empty_cache(int(gpu.l2_bytes / gpu.l2_copies)), 1
         self.warps, self.reached, self.active, self.divergent = ([0] * operations for _ in range(4))
         """By operation, as are the columns of the tables."""
@@ -23,12 +26,14 @@ class Observer:
         self.blocks, self.contention = 0, Contention(sampler.wave_blocks)
         self._operation, self._scratch = np.zeros(1, np.int64), counting.scratch_space()
 
-    def begin(self, blocks: Ints) -> None:
-        self.blocks += len(blocks)
-        self.contention.begin(len(blocks))
+    def begin(self, blocks: int) -> None:
+        """A batch of so many."""
+        self.blocks += blocks
+        self.contention.begin(blocks)
         self.sampler.begin(blocks)
 
     def executed(self, operation: int, reached: Lanes, active: Lanes) -> None:
+        """`active` are those of the lanes whose predicate is true."""
         self._operation[0] = operation
         self.warps[operation] += reached.warps
         self.reached[operation] += reached.count
@@ -39,6 +44,7 @@ class Observer:
         self.divergent[operation] += warps
 
     def accessed(self, space: Space, access: Access, size: int, active: Lanes, offsets: Ints) -> None:
+        """By the operation that was executed last."""
         if space is Space.LOCAL:
             offsets = _interleaved(offsets, size, np.arange(len(active.bits)))
         self._count(self._operation, space, access, size, active.bits, offsets, self.sampler.sources())
@@ -55,15 +61,22 @@ class Observer:
         sources = self.sampler.replayed(block)[rows]
         self.blocks += 1
         self.contention.begin(1)
-        for space, access, size in sorted(
-            set(zip(spaces.tolist(), accesses.tolist(), sizes.tolist(), strict=True))
-        ):
+        kinds = set(zip(spaces.tolist(), accesses.tolist(), sizes.tolist(), strict=True))
+        for space, access, size in sorted(kinds):
             kind = np.flatnonzero((spaces == space) & (accesses == access) & (sizes == size))
             offsets = addresses.reshape(-1, WARP)[kind].view(np.int64).ravel()
             if space == Space.LOCAL:
                 offsets = _interleaved(offsets, size, warps[kind])
             made = block.operation[rows[kind]], Space(space), Access(access), size, block.active[rows[kind]]
             self._count(*made, offsets, sources[kind])
+
+    def spaces(self) -> dict[int, Space]:
+        """Where each operation's accesses went."""
+        return {
+            operation: space
+            for (space, _), table in self.tables.items()
+            for operation in np.flatnonzero(table[counting.REQUESTS]).tolist()
+        }
 
     def _count(
         self,

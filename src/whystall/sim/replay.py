@@ -35,8 +35,8 @@ def replay(simulation: Simulation, paths: Sequence[Path]) -> None:
             simulation.caveats.append(Caveat("sampled", said))
         if not any(observer.warps) or not observer.sampler.warps:
             raise WhystallError(f"the trace of {short_name(launch.name)} holds no instruction to replay")
-        simulation.finish(observer, launch, trace.operations, None, {})
-    simulation.caveats += [each for each in caveats if each.code != "truncated"]
+        simulation.finish(observer, trace.operations, None, {})
+    simulation.caveats += caveats
 
 
 def _observe(simulation: Simulation, trace: Trace, launch: Launch, blocks: int) -> Observer:

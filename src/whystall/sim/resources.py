@@ -1,59 +1,41 @@
-"""Registers and spills, which PTX does not show, from NVIDIA's assembler."""
+"""What a kernel takes of an SM."""
 
-import re
-import tempfile
-from pathlib import Path
+import math
 from typing import NamedTuple
 
-from whystall.sim import cache
-from whystall.sim.tools import run_tool
-from whystall.symbols.toolkit import find_program
+from whystall.hardware.gpu import Gpu
+from whystall.sim.ptx.program import Program
+from whystall.sim.ptxas import Assembled
+from whystall.sim.stream import MOST_BLOCK_THREADS, WARP
 
-OLDEST_TARGET = 75
-_TARGET = re.compile(r"^([ \t]*+\.target\s+sm_)(\d+[af]?)", re.MULTILINE)
-_REGISTER_LIMIT = re.compile(r"^// ptxas (-maxrregcount=\d{1,4})$", re.MULTILINE)
-_FRAME = r"\s+(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
+# What ptxas uses beyond the values that PTX has live, roughly.
+_SPARE_REGISTERS = 8
+_MOST_REGISTERS = 255
 
 
-class Assembled(NamedTuple):
+class Resources(NamedTuple):
     registers: int
-    spill_stores: int
-    """In bytes of the kernel's code, as `ptxas -v` prints them. So are the loads."""
+    shared_bytes: int
+    """Static."""
+    local_bytes: int
+    max_threads: int
     spill_loads: int
-    stack_bytes: int
+    spill_stores: int
 
 
-def with_register_limit(ptx_text: str, registers: int) -> str:
-    """PTX has no place for -maxrregcount, so a comment at its end carries that to `assembled`."""
-    return f"{ptx_text}\n// ptxas -maxrregcount={registers}\n"
-
-
-def assembled(ptx_text: str, target: int, kernel: str, compute_capability: float) -> Assembled | None:
-    """For that GPU, or for the PTX's target if that is newer. None without ptxas, or if it refuses."""
-    if (ptxas := find_program("ptxas")) is None:
-        return None
-    architecture = str(max(round(compute_capability * 10), target, OLDEST_TARGET))
-    if (stated := _TARGET.search(ptx_text)) and not stated[2].isdigit():
-        architecture = stated[2]
-    options = ["-v", f"-arch=sm_{architecture}", f"--entry={kernel}", *_REGISTER_LIMIT.findall(ptx_text)]
-    key = cache.key_of(cache.identity(ptxas), options, ptx_text)
-    if (words := cache.read(key)) is None:
-        # nvcc does not check inline assembly against the target, so the PTX may understate what it needs.
-        retargeted = _TARGET.sub(rf"\g<1>{architecture}", ptx_text, count=1)
-        said = _assemble([ptxas, *options], ptx_text) or _assemble([ptxas, *options], retargeted)
-        if not said:
-            return None
-        cache.write(key, words := said.encode())
-    own = re.escape(f"Function properties for {kernel}") + _FRAME + r".*?Used (\d+) registers"
-    if (found := re.search(own, words.decode(), re.DOTALL)) is None:
-        return None
-    stack, stores, loads, registers = map(int, found.groups())
-    return Assembled(registers, stores, loads, stack)
-
-
-def _assemble(command: list[str], ptx_text: str) -> str | None:
-    with tempfile.TemporaryDirectory(prefix="whystall-") as scratch:
-        source = Path(scratch, "module.ptx")
-        source.write_text(ptx_text, encoding="utf-8", errors="replace")
-        outcome = run_tool([*command, source, "-o", source.with_suffix(".cubin")], Path(scratch))
-    return outcome.words if outcome.succeeded else None
+def resources_of(program: Program, gpu: Gpu, assembled: Assembled | None) -> Resources:
+    """Without the word of ptxas, registers are estimated and nothing spills."""
+    directives = program.kernel.directives
+    stated = directives.get("reqntid") or directives.get("maxntid") or (MOST_BLOCK_THREADS,)
+    threads = min(math.prod(stated[:3]) or MOST_BLOCK_THREADS, MOST_BLOCK_THREADS)
+    if assembled:
+        registers, spills = assembled.registers, (assembled.spill_loads // 4, assembled.spill_stores // 4)
+    else:
+        # ptxas computes a value again if that lets more warps in, and any block must fit.
+        registers = min(
+            program.most_live + _SPARE_REGISTERS, gpu.registers_per_sm // threads, _MOST_REGISTERS
+        )
+        spills = 0, 0
+    fitting = (n for n in range(threads, 0, -WARP) if gpu.resident_blocks(n, registers, 0)["registers"])
+    frame = max(routine.frame_size for routine in program.routines.values())
+    return Resources(registers, program.shared_bytes, frame, next(fitting, 0), *spills)

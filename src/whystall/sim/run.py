@@ -41,7 +41,7 @@ def simulate_files(
     if call.grid or call.block or call.shared_bytes:
         raise InputError(str(files[0]), "it is not PTX, and makes its own launches")
     if traces.recognizes(files[0]):
-        simulation = _simulation(gpu, options, None if gpu else traced_gpu(files))
+        simulation = Simulation(gpu, options) if gpu else _assuming(traced_gpu(files), options)
         replay(simulation, files)
         return simulation.profile()
     from whystall.sim.runtime.program import run_program
@@ -61,12 +61,13 @@ def simulate_ptx(text: str, name: str, call: Call, gpu: Gpu | None, options: Opt
     return simulation.profile()
 
 
-def _simulation(gpu: Gpu | None, options: Options, assumed: Gpu | None = None) -> Simulation:
-    simulation = Simulation(gpu or assumed or load_gpu(DEFAULT_GPU), options)
-    if gpu is None:
-        simulation.caveats.append(
-            Caveat("assumed-gpu", f"Times are for the {simulation.gpu.name}. `--gpu` chooses.")
-        )
+def _simulation(gpu: Gpu | None, options: Options) -> Simulation:
+    return Simulation(gpu, options) if gpu else _assuming(load_gpu(DEFAULT_GPU), options)
+
+
+def _assuming(gpu: Gpu, options: Options) -> Simulation:
+    simulation = Simulation(gpu, options)
+    simulation.caveats.append(Caveat("assumed-gpu", f"Times are for the {gpu.name}. `--gpu` chooses."))
     return simulation
 
 

@@ -3,15 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from whystall.errors import WhystallError
 from whystall.hardware.gpu import Gpu
 from whystall.profile import Caveat, Profile
 from whystall.sim import figures
 from whystall.sim.assemble import Assembler
 from whystall.sim.faults import LaunchError
-from whystall.sim.memory.counting import REQUESTS
 from whystall.sim.memory.l2 import SECTOR_BYTES
 from whystall.sim.observer import Observer
 from whystall.sim.stream import Launch, Operation
@@ -40,7 +37,7 @@ class Simulation:
         self.gpu, self.options, self.caveats = gpu, options, list[Caveat]()
         self._assembler = Assembler(gpu.name)
         self._streamers: dict[str, tuple[object, Streamer]] = {}
-        """By kernel, that of its last launch, and what it was made for."""
+        """By kernel, what the streamer of its last launch was made for, and that streamer."""
 
     def resident_blocks(self, launch: Launch) -> dict[str, int]:
         limits = self.gpu.resident_blocks(launch.block_threads, launch.registers, launch.shared_bytes)
@@ -64,16 +61,16 @@ class Simulation:
     def finish(
         self,
         observer: Observer,
-        launch: Launch,
         operations: Sequence[Operation],
-        source: lowering.Source | None,
+        details: lowering.PtxDetails | None,
         facts: dict[str, float],
     ) -> float:
-        """Gives the launch's seconds. `source` is for PTX."""
+        """Gives the launch's seconds. A trace has no details."""
         observer.sampler.finish()
-        gpu, limits = self.gpu, self.resident_blocks(launch)
-        found = figures.count(observer, launch, operations, gpu, launch.blocks / observer.blocks)
-        streamer = self._streamer(observer, launch, operations, source)
+        gpu, launch = self.gpu, observer.launch
+        limits = self.resident_blocks(launch)
+        found = figures.count(observer, operations, gpu)
+        streamer = self._streamer(observer, operations, details)
         reads, both = (
             found.modelled[name].sum() / SECTOR_BYTES for name in ("dram_read_bytes", "dram_bytes")
         )
@@ -91,24 +88,17 @@ class Simulation:
         return found.totals["seconds"]
 
     def _streamer(
-        self,
-        observer: Observer,
-        launch: Launch,
-        operations: Sequence[Operation],
-        source: lowering.Source | None,
+        self, observer: Observer, operations: Sequence[Operation], details: lowering.PtxDetails | None
     ) -> Streamer:
-        if source is None:
+        launch = observer.launch
+        if details is None:
             return Streamer(lowering.of_machine_code(operations), operations, self.gpu, launch.registers)
-        tables, ran = observer.tables.items(), np.flatnonzero(observer.warps).tolist()
-        spaces = {n: space for (space, _), table in tables for n in np.flatnonzero(table[REQUESTS]).tolist()}
-        key = (tuple(operations), *ran, *spaces.values())
-        if (known := self._streamers.get(launch.name)) is None or known[0] != key:
-            lowered = lowering.of_ptx(operations, source, spaces, ran)
-            known = self._streamers[launch.name] = (
-                key,
-                Streamer(lowered, operations, self.gpu, launch.registers),
-            )
-        return known[1]
+        spaces, ran = observer.spaces(), [n for n, warps in enumerate(observer.warps) if warps]
+        key = operations, spaces, ran
+        if launch.name not in self._streamers or self._streamers[launch.name][0] != key:
+            lowered = lowering.of_ptx(operations, details, spaces, ran)
+            self._streamers[launch.name] = key, Streamer(lowered, operations, self.gpu, launch.registers)
+        return self._streamers[launch.name][1]
 
     def profile(self) -> Profile:
         if not self._assembler.launches:

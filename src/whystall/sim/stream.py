@@ -1,17 +1,21 @@
 """A launch as a stream of warp instructions, whether it is executed or replayed."""
 
 import math
+from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from whystall.profile import Frame
 from whystall.profile.arrays import Ints, Mask
+from whystall.sim.sizes import ceil_div
 
 WARP = 32
+MOST_BLOCK_THREADS = 1024
+MOST_BLOCK, MOST_GRID = (1024, 1024, 64), (2**31 - 1, 65_535, 65_535)
 Dimensions: TypeAlias = tuple[int, int, int]
 Bits: TypeAlias = NDArray[np.uint32]
 """A warp's lanes, with lane 0 in the lowest bit."""
@@ -65,7 +69,7 @@ class Launch(NamedTuple):
 
     @property
     def block_warps(self) -> int:
-        return -(-self.block_threads // WARP)
+        return ceil_div(self.block_threads, WARP)
 
 
 class Lanes:
@@ -99,20 +103,10 @@ class Lanes:
         bits = np.packbits(predicate, bitorder="little").view(np.uint32) & self.bits
         return self if bits.tobytes() == self.bits.tobytes() else Lanes(bits)
 
-
-class Listener(Protocol):
-    """Hears of a launch in lockstep: each call is about one operation, in all the warps of a batch."""
-
-    def begin(self, blocks: Ints) -> None:
-        """The batch's warps are those of these blocks, in order."""
-
-    def executed(self, operation: int, reached: Lanes, active: Lanes) -> None:
-        """`active` are those of the lanes whose predicate is true."""
-
-    def diverged(self, operation: int, warps: int) -> None: ...
-
-    def accessed(self, space: Space, access: Access, size: int, active: Lanes, offsets: Ints) -> None:
-        """By the operation that was executed last."""
+    def by_value(self, values: NDArray[np.integer[Any]]) -> Iterator[tuple[int, "Lanes"]]:
+        """Each of their values, and those that have it. There is one for each thread, or one for all."""
+        for value in np.unique(values[self.mask] if len(values) > 1 else values).tolist():
+            yield value, self.where(values == value)
 
 
 class Accesses(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whystall.profile.arrays import Floats, Ints
-from whystall.sim.compiled import compiled
+from whystall.sim.compiled import compiled, compiled_part
 from whystall.sim.memory import l2
 from whystall.sim.stream import WARP, Access, Bits
 
@@ -67,6 +67,7 @@ def count_global(
         counts[REQUESTS, operation] += 1
         counts[COST, operation] += found
         counts[IDEAL, operation] += ideal
+        # A load of small elements that lie close together, which a wider one could replace
         counts[NARROW, operation] += (
             access == _LOAD and size <= 4 and 4 * found <= 5 * ideal and 2 * ideal >= size
         )
@@ -76,20 +77,22 @@ def count_global(
             if sector >> 2 != line:
                 line, lines = sector >> 2, lines + 1
                 row, way = l2.find_way(cache, line, now + warp, counts[WRITTEN_BACK], counts[FILLED])
-            flag = False
+            is_missed = False
             if access != _STORE:
-                flag = l2.read(cache, row, way, sector & 3)
-                counts[FETCHED, operation] += flag
+                is_missed = l2.read(cache, row, way, sector & 3)
+                counts[FETCHED, operation] += is_missed
             if access != _LOAD:
                 l2.write(cache, row, way, sector & 3, words, operation)
-            records[used + HEADER + n], turns = 2 * sector + flag, max(turns, scratch[_TURNS, n])
-        for n in range(found * (access == _ATOMIC)):
-            queued[(scratch[_SECTOR, n] >> 2) % len(queued)] += turns / found
+            records[used + HEADER + n] = 2 * sector + is_missed
+            turns = max(turns, scratch[_TURNS, n])
+        if access == _ATOMIC:
+            for n in range(found):
+                queued[(scratch[_SECTOR, n] >> 2) % len(queued)] += turns / found
         used = _record(records, used, sources[warp], turns if access == _ATOMIC else lines, found)
     return used
 
 
-@compiled
+@compiled_part
 def _coalesce(bits: int, offsets: Ints, start: int, size: int, scratch: Ints) -> tuple[int, int]:
     """The active lanes, and their distinct sectors. Those go to the scratch space, each with its words."""
     lane_words, lanes, found, at, highest = (1 << max(size // 4, 1)) - 1, 0, 0, 0, -1
@@ -104,12 +107,8 @@ def _coalesce(bits: int, offsets: Ints, start: int, size: int, scratch: Ints) ->
                 while at < found and scratch[_SECTOR, at] != sector:
                     at += 1
             if at == found:
-                scratch[_SECTOR, at], scratch[_WORDS, at], scratch[_TURNS, at], found = (
-                    sector,
-                    0,
-                    1,
-                    found + 1,
-                )
+                scratch[_SECTOR, at], scratch[_WORDS, at], scratch[_TURNS, at] = sector, 0, 1
+                found += 1
             touched = lane_words << (offset >> 2 & 7) & 0xFF
             scratch[_TURNS, at] += scratch[_WORDS, at] & touched != 0
             scratch[_WORDS, at] |= touched
@@ -142,7 +141,7 @@ def count_shared(asked: Requests, counts: Ints, records: Ints, used: int, scratc
     return used
 
 
-@compiled
+@compiled_part
 def _conflicts(bits: int, offsets: Ints, start: int, shift: int, scratch: Ints) -> tuple[int, int]:
     """The most distinct words in one bank, and the most lanes that ask for one word."""
     seen, most, repeats, lane = 0, 0, 0, 0
@@ -156,12 +155,13 @@ def _conflicts(bits: int, offsets: Ints, start: int, shift: int, scratch: Ints) 
             if at == depth:
                 scratch[bank, at], scratch[bank, WARP + at], scratch[_DEPTH, bank] = word, 0, at + 1
             scratch[bank, WARP + at] += 1
-            seen, most, repeats = seen | 1 << bank, max(most, at + 1), max(repeats, scratch[bank, WARP + at])
+            seen |= 1 << bank
+            most, repeats = max(most, at + 1), max(repeats, scratch[bank, WARP + at])
         lane += 1
     return most, repeats
 
 
-@compiled
+@compiled_part
 def _is_paired(bits: int, offsets: Ints, start: int) -> bool:
     """Whether each lane asks for what its neighbour does, or each the next but one. More fit then."""
     for distance in range(1, 3):
@@ -174,7 +174,7 @@ def _is_paired(bits: int, offsets: Ints, start: int) -> bool:
     return False
 
 
-@compiled
+@compiled_part
 def _record(records: Ints, used: int, source: int, passes: int, sectors: int) -> int:
     records[used + SOURCE], records[used + PASSES], records[used + SECTORS] = source, passes, sectors
     return used + (HEADER + sectors) * (source >= 0)

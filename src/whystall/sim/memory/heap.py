@@ -8,7 +8,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from whystall.profile.arrays import Ints
 from whystall.sim.faults import DeviceError
+from whystall.sim.sizes import round_up
 
 BASE = 0x2000_0000_0000
 """The address of its first byte, in kernels and in the program that launches them."""
@@ -52,7 +54,7 @@ class Heap:
             at = bisect_left(self._ends, first - gap)
             starts = [*self._starts[at:], BASE + SIZE]
             for end, limit in zip([first - gap, *self._ends[at:]], starts, strict=True):
-                start = -(-(end + gap) // _ALIGNMENT) * _ALIGNMENT
+                start = round_up(end + gap, _ALIGNMENT)
                 if start + size + gap <= limit:
                     at = bisect_left(self._starts, start)
                     self._starts.insert(at, start)
@@ -68,7 +70,7 @@ class Heap:
             return False
         size = self._ends.pop(at) - self._starts.pop(at)
         if self.file >= 0 and size:
-            self._mapping.madvise(mmap.MADV_REMOVE, address - BASE, -(-size // mmap.PAGESIZE) * mmap.PAGESIZE)
+            self._mapping.madvise(mmap.MADV_REMOVE, address - BASE, round_up(size, mmap.PAGESIZE))
         else:
             self.bytes[address - BASE : address - BASE + size] = 0
         return True
@@ -84,9 +86,9 @@ class Heap:
             raise DeviceError(f"{size:,} bytes at {self.describe(address)} are out of bounds")
         return self.bytes[address - BASE : address - BASE + size]
 
-    def bounds(self) -> NDArray[np.uint64]:
+    def bounds(self) -> tuple[Ints, Ints]:
         """The starts of the allocations in rising order, and their ends."""
-        return np.array([self._starts, self._ends], dtype=np.uint64).reshape(2, -1)
+        return np.array(self._starts, np.int64), np.array(self._ends, np.int64)
 
     def allocated(self) -> int:
         return sum(self._ends) - sum(self._starts)
@@ -96,12 +98,9 @@ class Heap:
         spans = zip(self._starts, self._ends, strict=True)
         start, end = min(spans, key=lambda span: max(span[0] - address, address - span[1]), default=(0, 0))
         if not start or max(start - address, address - end) > _WIDEST_GAP // 2:
-            where = (
-                "freed memory, or far from any allocation"
-                if BASE <= address < BASE + SIZE
-                else "not device memory"
-            )
-            return f"{address:#x} ({where})"
+            if BASE <= address < BASE + SIZE:
+                return f"{address:#x} (freed memory, or far from any allocation)"
+            return f"{address:#x} (not device memory)"
         return f"{address:#x} (offset {address - start:,} of an allocation of {end - start:,} bytes)"
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ is dropped; a sector that was written only in part must then be read first.
 import numpy as np
 
 from whystall.profile.arrays import Ints
-from whystall.sim.compiled import compiled
+from whystall.sim.compiled import compiled_part
 
 SECTOR_BYTES, LINE_BYTES, WAYS = 32, 128, 16
 # For each set, a row of `WAYS` for each of these. A tag is the line's number plus 1.
@@ -20,7 +20,7 @@ def empty_cache(size: int) -> Ints:
     return np.zeros((max(size // (LINE_BYTES * WAYS), 1), 3, WAYS), np.int64)
 
 
-@compiled
+@compiled_part
 def find_way(cache: Ints, line: int, now: int, written_back: Ints, filled: Ints) -> tuple[int, int]:
     """The set and way of a line, which takes another's place if need be. That one's writer pays for it."""
     sets = len(cache)
@@ -43,7 +43,7 @@ def find_way(cache: Ints, line: int, now: int, written_back: Ints, filled: Ints)
     return row, oldest
 
 
-@compiled
+@compiled_part
 def read(cache: Ints, row: int, way: int, sector: int) -> bool:
     """Whether it had to come from DRAM."""
     state = cache[row, _STATE, way]
@@ -51,13 +51,13 @@ def read(cache: Ints, row: int, way: int, sector: int) -> bool:
     return not _is_whole(state, sector)
 
 
-@compiled
+@compiled_part
 def write(cache: Ints, row: int, way: int, sector: int, words: int, writer: int) -> None:
     kept = cache[row, _STATE, way] & (1 << _WRITER_SHIFT) - 1
     cache[row, _STATE, way] = kept | words << 8 * sector | writer << _WRITER_SHIFT
 
 
-@compiled
+@compiled_part
 def _is_whole(state: int, sector: int) -> bool:
     return state >> 8 * sector & 0xFF == 0xFF or state >> _READ_SHIFT + sector & 1 == 1
 

@@ -1,13 +1,16 @@
 """The memory that a batch of blocks can reach, and the checks on each access."""
 
 from collections.abc import Callable
+from ctypes import c_int32
 
 import numpy as np
 from numpy.typing import NDArray
 
 from whystall.profile.arrays import Ints
 from whystall.sim.compiled import compiled
+from whystall.sim.faults import ThreadError
 from whystall.sim.memory.heap import BASE, Heap
+from whystall.sim.sizes import round_up
 from whystall.sim.stream import WARP, Addresses, Bits, Lanes, Space
 
 WINDOWS = {Space.SHARED: 0x7F00_0000_0000, Space.LOCAL: 0x7E00_0000_0000}
@@ -18,20 +21,12 @@ _MOST_STACK_BYTES = 1 << 32
 """Of all the threads that run together."""
 
 
-class AccessError(Exception):
-    """The caller adds the instruction and the thread."""
-
-    def __init__(self, thread: int, problem: str) -> None:
-        super().__init__(problem)
-        self.thread = thread
-
-
 class Spaces:
     def __init__(self, heap: Heap, blocks: int, block_warps: int, shared_bytes: int) -> None:
         self.heap, self.threads = heap, blocks * block_warps * WARP
-        self._bounds = heap.bounds().view(np.int64)
+        self._bounds = heap.bounds()
         self._block_warps, self._shared_bytes = block_warps, shared_bytes
-        self._shared_stride, self._local_stride = -(-shared_bytes // _SPARE) * _SPARE, 0
+        self._shared_stride, self._local_stride = round_up(shared_bytes, _SPARE), 0
         self.bytes: dict[Space, NDArray[np.uint8]] = {
             Space.GLOBAL: heap.bytes,
             Space.CONSTANT: heap.bytes,
@@ -40,15 +35,15 @@ class Spaces:
         }
 
     def heap_changed(self) -> None:
-        self._bounds = self.heap.bounds().view(np.int64)
+        self._bounds = self.heap.bounds()
 
     def grow_stack(self, size: int) -> None:
         if size > self._local_stride:
             if self.threads * size > _MOST_STACK_BYTES:
-                raise AccessError(
+                raise ThreadError(
                     0, f"the threads' stacks are past the limit of {_MOST_STACK_BYTES >> 30} GiB"
                 )
-            old, stride = self.bytes[Space.LOCAL][_SPARE:], -(-max(size, 2 * self._local_stride) // 32) * 32
+            old, stride = self.bytes[Space.LOCAL][_SPARE:], round_up(max(size, 2 * self._local_stride), 32)
             self.bytes[Space.LOCAL] = np.zeros(_SPARE + self.threads * stride, np.uint8)
             stacks = self.bytes[Space.LOCAL][_SPARE:].reshape(self.threads, stride)
             stacks[:, : self._local_stride] = old.reshape(self.threads, self._local_stride)
@@ -66,31 +61,29 @@ class Spaces:
     ) -> Ints:
         """For each thread, where in `bytes[space]` its access lies. `extent` is its size, if less is read."""
         found, signed = np.empty(self.threads, np.int64), addresses.view(np.int64)
-        if space in WINDOWS:
-            is_shared = space is Space.SHARED
-            limit = self._shared_bytes if is_shared else stack_top
-            strides = (
-                (self._block_warps, self._shared_stride, 0)
-                if is_shared
-                else (1, WARP * self._local_stride, self._local_stride)
-            )
-            bad = _in_window(signed, offset, size, lanes.bits, limit, *strides, found)
+        if space is Space.SHARED:
+            layout = self._shared_bytes, self._block_warps, self._shared_stride, 0
+            bad = _in_window(signed, offset, size, lanes.bits, *layout, found)
+        elif space is Space.LOCAL:
+            layout = stack_top, 1, WARP * self._local_stride, self._local_stride
+            bad = _in_window(signed, offset, size, lanes.bits, *layout, found)
         else:
-            bad = _in_heap(
-                signed, offset, size, extent or size, lanes.bits, self._bounds[0], self._bounds[1], found
-            )
-        if bad < 0:
-            return found
-        address = (int(addresses[bad % len(addresses)]) + offset) % (1 << (32 if space in WINDOWS else 64))
+            bad = _in_heap(signed, offset, size, extent or size, lanes.bits, *self._bounds, found)
+        if bad >= 0:
+            address = int(addresses[bad % len(addresses)]) + offset
+            raise ThreadError(bad, self._problem(space, address, size, stack_top))
+        return found
+
+    def _problem(self, space: Space, address: int, size: int, stack_top: int) -> str:
         if space in WINDOWS:
-            signed_offset = address - (address >> 31 << 32)
-            place = f"offset {signed_offset:,} of {limit:,} bytes of {space.name.lower()} memory"
+            limit = self._shared_bytes if space is Space.SHARED else stack_top
+            place = f"offset {c_int32(address).value:,} of {limit:,} bytes of {space.name.lower()} memory"
         else:
-            place = self.heap.describe(address)
+            place = self.heap.describe(address % (1 << 64))
         problem = f"{size} bytes at {place} are {'misaligned' if address % size else 'out of bounds'}"
         if space is Space.SHARED and not self._shared_bytes:
             problem += ". The launch must give the size of its dynamic shared memory"
-        raise AccessError(bad, problem)
+        return problem
 
     def local_addresses(self, offsets: Ints) -> Ints:
         """Undoes `locate`."""
@@ -112,7 +105,7 @@ class Spaces:
             if memory is None and (found := self.heap.allocation_at(address)):
                 memory, start = self.heap.view(found.start, len(found)).data, address - found.start
             if memory is None or start + size > len(memory):
-                raise AccessError(thread, f"{size} bytes at {self.heap.describe(address)} are out of bounds")
+                raise ThreadError(thread, f"{size} bytes at {self.heap.describe(address)} are out of bounds")
             return bytes(memory[start : start + size])
 
         return read

@@ -74,7 +74,7 @@ class Target:
             offsets = spaces.locate(space, base, offset, size, reaching, call.top, extent)
             if self._is_counted:
                 counted = spaces.local_addresses(offsets) if space is Space.LOCAL else offsets
-                call.batch.listener.accessed(space, access, size, reaching, counted)
+                call.batch.observer.accessed(space, access, size, reaching, counted)
             yield Located(reaching, spaces.bytes[space], offsets)
 
 

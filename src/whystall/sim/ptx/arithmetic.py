@@ -3,21 +3,22 @@
 import numpy as np
 
 from whystall.sim.ptx.batch import Activation, Step
-from whystall.sim.ptx.computation import CARRY, Computation, Values
+from whystall.sim.ptx.computation import CARRY, Computation, Values, results_and_sources
 from whystall.sim.ptx.opcodes import computation
 from whystall.sim.ptx.operands import Operands
 from whystall.sim.stream import WARP, Lanes
-from whystall.symbols.ptx import Instruction, flattened
+from whystall.symbols.ptx import Instruction
 
 
 def compute(instruction: Instruction, operands: Operands) -> Step:
     meaning = computation(instruction)
-    results, sources = (
-        list(flattened(part)) for part in (instruction.operands[:1], instruction.operands[1:])
-    )
+    results, sources = results_and_sources(instruction)
     readers = [operands.reader(*pair) for pair in zip(sources, meaning.sources, strict=True)]
-    readers += [operands.reader(CARRY, "pred")] * meaning.reads_carry
-    writers = [operands.writer(result) for result in results + [CARRY] * meaning.writes_carry]
+    writers = [operands.writer(result) for result in results]
+    if meaning.reads_carry:
+        readers.append(operands.reader(CARRY, "pred"))
+    if meaning.writes_carry:
+        writers.append(operands.writer(CARRY))
     apply, write = meaning.apply, writers[0]
 
     def plain(call: Activation, lanes: Lanes) -> None:

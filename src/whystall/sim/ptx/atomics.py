@@ -40,14 +40,13 @@ def atomic(instruction: Instruction, operands: Operands) -> Step:
             for n, (read, old) in enumerate(zip(readers, olds, strict=True)):
                 at, first = indices[threads] + n, np.broadcast_to(read(call), old.shape)[threads]
                 if half:
-                    old[threads] = _in_rounds(memory, at, first, half)
+                    first = _in_rounds(memory, at, first, half)
                 elif dtype.kind == "f":
                     _add(memory, at, first)
-                    old[threads] = first
                 else:
                     second = np.broadcast_to(replacement(call), old.shape)[threads] if replacement else first
                     _update(memory, at, _OPERATIONS.index(name), first, second)
-                    old[threads] = first
+                old[threads] = first
         for write, old in zip(writers, olds, strict=False):
             write(call, lanes, old)
 

@@ -1,14 +1,15 @@
 """Threads that wait at barriers, and when they may go on."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from whystall.profile.arrays import Ints, Mask
 from whystall.sim.ptx.arithmetic import by_warp
-from whystall.sim.ptx.batch import Activation, Batch
+from whystall.sim.ptx.batch import Activation, Batch, Place
 from whystall.sim.ptx.computation import UnsupportedError, Values
 from whystall.sim.ptx.operands import Operands
 from whystall.sim.stream import WARP, Bits, Lanes
@@ -22,14 +23,12 @@ class Barrier:
         modifiers, given = instruction.modifiers, list(instruction.operands)
         if "cluster" in modifiers or not given:
             raise UnsupportedError
-        self.instruction, self.is_of_warp, self.waits = (
-            instruction,
-            "warp" in modifiers,
-            "arrive" not in modifiers,
-        )
+        self.instruction = instruction
+        self.is_of_warp = "warp" in modifiers
+        self.waits = "arrive" not in modifiers
         self.reduction = next((name for name in ("popc", "and", "or") if name in modifiers), None)
         if self.reduction:
-            self.write = Operands(operands.registers, operands.symbol, is_guarded=True).writer(given.pop(0))
+            self.write = replace(operands, is_guarded=True).writer(given.pop(0))
             self.vote = operands.reader(given.pop(), "pred")
         self.number = operands.reader(given[0], "u32")
         """For a warp's barrier, its members."""
@@ -37,7 +36,7 @@ class Barrier:
 
 
 class Waiting(NamedTuple):
-    place: Hashable
+    place: Place
     """Where they go on."""
     lanes: Lanes
     barrier: Barrier
@@ -55,7 +54,7 @@ class Barriers:
         self._passed = defaultdict[int, Ints](lambda: np.zeros(self._blocks, np.int64))
         """By barrier and block, the threads that arrived without waiting."""
 
-    def arrive(self, barrier: Barrier, call: Activation, lanes: Lanes, place: Hashable) -> bool:
+    def arrive(self, barrier: Barrier, call: Activation, lanes: Lanes, place: Place) -> bool:
         """Whether they go on at once."""
         numbers, threads = barrier.number(call), barrier.threads(call)
         if barrier.is_of_warp:
@@ -77,7 +76,7 @@ class Barriers:
                 self._passed[number] += WARP * self._in_blocks(some.bits != 0)
         return not barrier.waits
 
-    def release(self) -> list[tuple[Hashable, Lanes]]:
+    def release(self) -> list[tuple[Place, Lanes]]:
         alike = defaultdict(list)
         for each in self.waiting:
             alike[each.barrier.is_of_warp, each.number].append(each)
@@ -94,8 +93,10 @@ class Barriers:
                 going = Lanes(each.lanes.bits * ready)
                 if going and each.votes is not None:
                     each.barrier.write(each.call, going, self._reduced(each.barrier, group))
-                released += [(each.place, going)] if going else []
-                self.waiting += [each._replace(lanes=staying)] if (staying := each.lanes - going) else []
+                if going:
+                    released.append((each.place, going))
+                if staying := each.lanes - going:
+                    self.waiting.append(each._replace(lanes=staying))
         return released
 
     def _ready(self, number: int, threads: int, here: Bits, absent: Bits) -> Mask:
@@ -121,5 +122,5 @@ class Barriers:
 
 def _alike(numbers: Values, threads: Values, lanes: Lanes) -> Iterator[tuple[int, int, Lanes]]:
     keys = numbers.astype(np.uint64) << np.uint64(32) | threads
-    for key in np.unique(keys[lanes.mask] if len(keys) > 1 else keys).tolist():
-        yield key >> 32, key & 0xFFFFFFFF, lanes.where(keys == key)
+    for key, some in lanes.by_value(keys):
+        yield key >> 32, key & 0xFFFFFFFF, some

@@ -1,5 +1,6 @@
 """The state of a batch of blocks, which run in lockstep. Each block is padded to whole warps."""
 
+import math
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -9,14 +10,15 @@ import numpy as np
 from whystall.profile.arrays import Ints
 from whystall.sim.memory.heap import Heap
 from whystall.sim.memory.spaces import Spaces
+from whystall.sim.observer import Observer
 from whystall.sim.ptx.computation import Values
-from whystall.sim.stream import WARP, Lanes, Launch, Listener
+from whystall.sim.stream import WARP, Dimensions, Lanes, Launch
 
 _LANE = np.arange(WARP, dtype=np.uint32)
 _ONE = np.uint32(1)
 _LANE_MASKS = {"eq": _ONE << _LANE, "lt": (_ONE << _LANE) - _ONE, "le": (2 * _ONE << _LANE) - _ONE}
 _LANE_MASKS |= {"ge": ~_LANE_MASKS["lt"], "gt": ~_LANE_MASKS["le"]}
-CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
+_CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 # Programs that time themselves or wait on the clock need one that moves. It is not the modelled time.
 _CYCLES_A_STEP = 4
 
@@ -27,12 +29,11 @@ class Grid:
 
     launch: Launch
     heap: Heap
-    listener: Listener
+    observer: Observer
     parameters: int
     """Their address."""
     constants: Mapping[str, int]
     """The special registers that have one value for the launch."""
-    print: Callable[[str], None]
     most_steps: int
     by_thread: dict[tuple[str, int], Values] = field(default_factory=dict)
     """Special registers that are the same in every batch of a size."""
@@ -40,7 +41,7 @@ class Grid:
 
 class Batch:
     def __init__(self, grid: Grid, blocks: Ints) -> None:
-        self.grid, self.blocks, self.listener = grid, blocks, grid.listener
+        self.grid, self.blocks, self.observer = grid, blocks, grid.observer
         launch = grid.launch
         self.spaces = Spaces(grid.heap, len(blocks), launch.block_warps, launch.shared_bytes)
         self._width = launch.block_warps * WARP
@@ -51,7 +52,7 @@ class Batch:
 
     def special(self, name: str) -> Values:
         """Raises KeyError for a register that is not simulated."""
-        if name in CLOCKS:
+        if name in _CLOCKS:
             return np.array([self.steps * _CYCLES_A_STEP], np.uint64)
         if name in self.grid.constants:
             return np.array([self.grid.constants[name]], np.uint32)
@@ -68,11 +69,9 @@ class Batch:
 
     def describe(self, thread: int) -> str:
         launch, (block, within) = self.grid.launch, divmod(thread, self._width)
-        places = (
-            np.unravel_index(n, shape[::-1])[::-1]
-            for n, shape in ((within, launch.block), (self.blocks[block], launch.grid))
+        return (
+            f"thread {_position(within, launch.block)} of block {_position(self.blocks[block], launch.grid)}"
         )
-        return "thread ({}) of block ({})".format(*(", ".join(map(str, place)) for place in places))
 
     def _of_blocks(self, name: str) -> Ints:
         if name == "%smid":
@@ -109,11 +108,18 @@ class Activation:
 
 
 Step: TypeAlias = Callable[[Activation, Lanes], None]
+Place: TypeAlias = tuple[int, ...]
+"""For each call on the way, the position of its basic block and the callee's address. Last, a position."""
 
 
-def _coordinate(flat: Ints, shape: tuple[int, int, int], name: str) -> Ints:
+def _position(flat: int, shape: Dimensions) -> Dimensions:
+    z, y, x = np.unravel_index(flat, shape[::-1])
+    return int(x), int(y), int(z)
+
+
+def _coordinate(flat: Ints, shape: Dimensions, name: str) -> Ints:
     axis = {"x": 0, "y": 1, "z": 2}[name.partition(".")[2]]
-    return flat // int(np.prod(shape[:axis])) % shape[axis]
+    return flat // math.prod(shape[:axis]) % shape[axis]
 
 
 def _compact(values: Ints, spread: Callable[[Values], Values]) -> Values:

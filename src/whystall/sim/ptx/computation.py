@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from whystall.symbols.ptx import Instruction, Operand, flattened
+
 Values: TypeAlias = NDArray[Any]
 """One for each thread of the batch, or a single one that all share. Never changed in place."""
 
@@ -26,9 +28,12 @@ class UnsupportedError(Exception):
     """An instruction, or a form of one, that is not simulated. The caller adds its name and line."""
 
 
-class Computation(NamedTuple):
+def results_and_sources(instruction: Instruction) -> tuple[list[Operand], list[Operand]]:
     """The first operand holds the results, and the others the sources. Vectors and pairs are flattened."""
+    return list(flattened(instruction.operands[:1])), list(flattened(instruction.operands[1:]))
 
+
+class Computation(NamedTuple):
     results: Sequence[str]
     sources: Sequence[str]
     """The type of each. The executor cuts and extends what lies in wider registers, and converts literals."""

@@ -6,27 +6,25 @@ Here the odd lanes get y: a thread waits until its members have reached an instr
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from whystall.sim.ptx.arithmetic import applied, by_warp
-from whystall.sim.ptx.batch import Activation, Batch
-from whystall.sim.ptx.computation import Values
+from whystall.sim.ptx.batch import Activation, Batch, Place
+from whystall.sim.ptx.computation import Values, results_and_sources
 from whystall.sim.ptx.opcodes import computation
 from whystall.sim.ptx.operands import Operands
 from whystall.sim.stream import Bits, Lanes
-from whystall.symbols.ptx import Instruction, flattened
+from whystall.symbols.ptx import Instruction
 
 
 class Exchange:
     def __init__(self, instruction: Instruction, operands: Operands) -> None:
         self.name, self.meaning = instruction.name, computation(instruction)
-        results, sources = (
-            list(flattened(part)) for part in (instruction.operands[:1], instruction.operands[1:])
-        )
+        results, sources = results_and_sources(instruction)
         self.readers = [operands.reader(*pair) for pair in zip(sources, self.meaning.sources, strict=True)]
         """The last gives the members."""
         self.writers = [operands.writer(result) for result in results]
@@ -34,7 +32,7 @@ class Exchange:
 
 
 class Arrival(NamedTuple):
-    place: Hashable
+    place: Place
     """Where they go on."""
     lanes: Lanes
     exchange: Exchange
@@ -48,7 +46,7 @@ class Exchanges:
         self.waiting: list[Arrival] = []
 
     def arrive(
-        self, exchange: Exchange, call: Activation, reached: Lanes, active: Lanes, place: Hashable
+        self, exchange: Exchange, call: Activation, reached: Lanes, active: Lanes, place: Place
     ) -> Lanes:
         """Gives those that go on at once. Nobody waits for a thread whose predicate is false."""
         sources = [read(call) for read in exchange.readers]
@@ -63,20 +61,22 @@ class Exchanges:
         _serve([self.waiting[-1]._replace(lanes=active - late)])
         return reached - late
 
-    def release(self, *, gives_up: bool = False) -> list[tuple[Hashable, Lanes]]:
+    def release(self, *, gives_up: bool = False) -> list[tuple[Place, Lanes]]:
         """Much code names members that never come, and gets away with it on a GPU. So it does here."""
         alike = defaultdict(list)
         for each in self.waiting:
             alike[each.exchange.name].append(each)
-        self.waiting, released = [], list[tuple[Hashable, Lanes]]()
+        self.waiting, released = [], list[tuple[Place, Lanes]]()
         for group in alike.values():
             absent = self._batch.alive.bits & ~np.bitwise_or.reduce([each.lanes.bits for each in group])
             is_late = np.any([_lacks_members(each.sources[-1], each.lanes, absent) for each in group], axis=0)
             going = [each._replace(lanes=Lanes(each.lanes.bits * (~is_late | gives_up))) for each in group]
             _serve(going)
             for each, served in zip(group, going, strict=True):
-                released += [(each.place, served.lanes)] if served.lanes else []
-                self.waiting += [each._replace(lanes=left)] if (left := each.lanes - served.lanes) else []
+                if served.lanes:
+                    released.append((each.place, served.lanes))
+                if staying := each.lanes - served.lanes:
+                    self.waiting.append(each._replace(lanes=staying))
         return released
 
 

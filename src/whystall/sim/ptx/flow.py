@@ -10,30 +10,29 @@ Every way back to a loop's head leads through one empty latch, so no thread star
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from whystall.sim.ptx.computation import CARRY
-from whystall.symbols.ptx import Address, Instruction, Negated, flattened
+from whystall.symbols.ptx import Address, Instruction, Negated, Operand, flattened
 from whystall.symbols.ptx.syntax import Body
 
-EXITS = ("ret", "exit", "trap")
+_EXITS = ("ret", "exit", "trap")
 BARRIERS = ("bar", "barrier")
-_ENDS_A_BLOCK = ("bra", "brx", "call", *BARRIERS, *EXITS)
-_WITHOUT_RESULT = ("st", "red", "cp", "stmatrix", "prefetch", "nanosleep", *_ENDS_A_BLOCK)
+_CONTROL = ("bra", "brx", "call", *BARRIERS, *_EXITS)
+_WITHOUT_RESULT = ("st", "red", "cp", "stmatrix", "prefetch", "nanosleep", *_CONTROL)
 _EXCHANGES = ("shfl", "vote", "match", "redux")
 _POLLS = {"volatile", "acquire", "relaxed", "cv", "cg"}
 _DEEPEST_LOOP = 100
 
 
 @dataclass
-class Block:
+class BasicBlock:
     instructions: range
     targets: list[int] = field(default_factory=list)
     """Of its branch."""
     following: int | None = None
     """Where threads go that do not branch. None is out of the function."""
-    is_latch: bool = False
     may_poll: bool = False
     """For a latch: whether its loop could be waiting for another thread."""
     live: frozenset[str] = frozenset()
@@ -51,17 +50,27 @@ def registers_of(
     """Those that it reads, and those that it writes."""
     opcode, modifiers, operands = instruction[:3]
     has_result = (opcode not in _WITHOUT_RESULT and "store" not in modifiers) or "red" in modifiers
-    named = [
-        [
-            o.base if isinstance(o, Address) else o.predicate if isinstance(o, Negated) else o
-            for o in flattened(part)
-        ]
-        for part in ([*operands[has_result:], instruction.guard or 0], operands[:has_result])
-    ]
-    reads, writes = (
-        tuple(name for name in names if isinstance(name, str) and name in declared) for names in named
-    )
-    return reads + (CARRY,) * (opcode in ("addc", "subc", "madc")), writes + (CARRY,) * ("cc" in modifiers)
+    reads = [name for name in names_in([*operands[has_result:], instruction.guard or 0]) if name in declared]
+    writes = [name for name in names_in(operands[:has_result]) if name in declared]
+    if opcode in ("addc", "subc", "madc"):
+        reads.append(CARRY)
+    if "cc" in modifiers:
+        writes.append(CARRY)
+    return tuple(reads), tuple(writes)
+
+
+def names_in(operands: Sequence[Operand]) -> Iterator[str]:
+    for each in flattened(operands):
+        name = (
+            each.base if isinstance(each, Address) else each.predicate if isinstance(each, Negated) else each
+        )
+        if isinstance(name, str):
+            yield name
+
+
+def steers(instruction: Instruction) -> bool:
+    """Whether it decides where or when threads go on, and so ends a basic block."""
+    return instruction.opcode in _CONTROL or is_exchange(instruction)
 
 
 def is_exchange(instruction: Instruction) -> bool:
@@ -75,7 +84,7 @@ def polls(instruction: Instruction) -> bool:
     return is_fresh_load or instruction.opcode in ("atom", "nanosleep", "membar", "fence")
 
 
-def lay_out(body: Body, *, callees_poll: bool) -> list[Block]:
+def lay_out(body: Body, *, callees_poll: bool) -> list[BasicBlock]:
     """Raises KeyError for a label that is not there, and ValueError for loops that nest too deeply."""
     blocks = _split(body)
     order = _reverse_postorder(blocks)
@@ -88,7 +97,7 @@ def lay_out(body: Body, *, callees_poll: bool) -> list[Block]:
         for block in (blocks[member] for member in members):
             block.targets = [latch if target == head else target for target in block.targets]
             block.following = latch if block.following == head else block.following
-        blocks.append(Block(range(0), following=head, is_latch=True, may_poll=may_poll))
+        blocks.append(BasicBlock(range(0), following=head, may_poll=may_poll))
         for member in members:
             nesting[member].append(rank[head])
         nesting[latch], rank[latch] = nesting[head][:], latch
@@ -101,9 +110,9 @@ def lay_out(body: Body, *, callees_poll: bool) -> list[Block]:
     return ordered
 
 
-def _split(body: Body) -> list[Block]:
+def _split(body: Body) -> list[BasicBlock]:
     code = body.instructions
-    ends = [n + 1 for n, each in enumerate(code) if each.opcode in _ENDS_A_BLOCK or is_exchange(each)]
+    ends = [n + 1 for n, each in enumerate(code) if steers(each)]
     starts = sorted({0, len(code), *ends, *body.labels.values()})
     index = {start: n for n, start in enumerate(starts)}
     blocks = []
@@ -111,13 +120,13 @@ def _split(body: Body) -> list[Block]:
         last = code[end - 1] if end > start else Instruction("ret", (), ())
         name = str(last.operands[-1]) if last.operands else ""
         labels = [name] if last.opcode == "bra" else body.tables[name] if last.opcode == "brx" else []
-        goes_on = last.guard or last.opcode not in ("bra", "brx", *EXITS)
+        goes_on = last.guard or last.opcode not in ("bra", "brx", *_EXITS)
         targets = [index[body.labels[label]] for label in labels]
-        blocks.append(Block(range(start, end), targets, index[end] if goes_on else None))
+        blocks.append(BasicBlock(range(start, end), targets, index[end] if goes_on else None))
     return blocks
 
 
-def _reverse_postorder(blocks: Sequence[Block]) -> list[int]:
+def _reverse_postorder(blocks: Sequence[BasicBlock]) -> list[int]:
     seen, order, stack = {0}, [], [(0, iter(blocks[0].successors))]
     while stack:
         successor = next((successor for successor in stack[-1][1] if successor not in seen), None)
@@ -129,7 +138,7 @@ def _reverse_postorder(blocks: Sequence[Block]) -> list[int]:
     return order[::-1]
 
 
-def _loops(blocks: Sequence[Block], rank: Mapping[int, int]) -> list[tuple[int, set[int]]]:
+def _loops(blocks: Sequence[BasicBlock], rank: Mapping[int, int]) -> list[tuple[int, set[int]]]:
     """Each one's head and members, outer loops first."""
     predecessors: dict[int, list[int]] = {block: [] for block in rank}
     for block in rank:
@@ -146,7 +155,8 @@ def _loops(blocks: Sequence[Block], rank: Mapping[int, int]) -> list[tuple[int, 
         depths.update(members)
         if any(depths[member] > _DEEPEST_LOOP for member in members):
             raise ValueError(f"its loops are nested deeper than the limit of {_DEEPEST_LOOP}")
-        loops += [(head, members)] if members else []
+        if members:
+            loops.append((head, members))
     return loops
 
 
@@ -160,15 +170,15 @@ def _may_wait(loop: Sequence[Instruction], body: Body) -> bool:
         for each, reads, writes in uses:
             # A fence has no result, and a value that is kept on the stack cannot be followed.
             is_lost = each.opcode == "st" and {"global", "shared"}.isdisjoint(each.modifiers)
-            if (polls(each) and not writes) or (
-                (is_lost or each.opcode in ("bra", "brx") or each.guard) and not polled.isdisjoint(reads)
-            ):
+            can_steer = is_lost or each.opcode in ("bra", "brx") or each.guard
+            if (polls(each) and not writes) or (can_steer and not polled.isdisjoint(reads)):
                 return True
-            polled.update(writes if polls(each) or not polled.isdisjoint(reads) else ())
+            if polls(each) or not polled.isdisjoint(reads):
+                polled.update(writes)
     return False
 
 
-def _find_live(blocks: Sequence[Block], body: Body) -> None:
+def _find_live(blocks: Sequence[BasicBlock], body: Body) -> None:
     needs, sets = [], []
     for block in blocks:
         needed, written = set[str](), set[str]()

@@ -3,14 +3,18 @@
 import ctypes
 import re
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from itertools import count, takewhile
 
-from whystall.sim.memory.spaces import AccessError
+from whystall.sim.faults import ThreadError
 from whystall.sim.ptx.batch import Batch
+from whystall.sim.sizes import round_up
 
 Read = Callable[[int, int], bytes]
 
+LIBRARY = {"vprintf": 2, "__assertfail": 3, "malloc": 1, "free": 1}
+"""How many arguments each reads."""
 _CONVERSION = re.compile(
     r"%([-+ #0]*+)(\*|[0-9]{0,4})(?:\.(\*|[0-9]{0,4}))?(hh|h|ll|l|z|j|t)?([diuoxXfFeEgGaAcsp%])"
 )
@@ -23,18 +27,14 @@ def call_library(name: str, arguments: Sequence[int], batch: Batch, thread: int)
     read, heap = batch.spaces.reader(thread), batch.spaces.heap
     if name == "vprintf":
         text, used = _formatted(_string(read, arguments[0]), read, arguments[1])
-        batch.grid.print(text)
+        print(text, end="", file=sys.stderr, flush=True)
         return used
     if name == "__assertfail":
         message, file = (_string(read, address) for address in arguments[:2])
-        raise AccessError(thread, f"the assertion `{message}` at {file}:{arguments[2]} failed")
+        raise ThreadError(thread, f"the assertion `{message}` at {file}:{arguments[2]} failed")
     if name == "free" and arguments[0] and not heap.free(arguments[0]):
-        raise AccessError(thread, f"{heap.describe(arguments[0])} is not the start of an allocation")
+        raise ThreadError(thread, f"{heap.describe(arguments[0])} is not the start of an allocation")
     return (heap.allocate(arguments[0]) or 0) if name == "malloc" else 0
-
-
-LIBRARY = {"vprintf": 2, "__assertfail": 3, "malloc": 1, "free": 1}
-"""How many arguments each reads."""
 
 
 def _string(read: Read, address: int) -> str:
@@ -58,7 +58,7 @@ def _formatted(template: str, read: Read, address: int) -> tuple[str, int]:
     def take(code: str) -> int:
         nonlocal address, used
         size = max(struct.calcsize(code), 4)
-        address, used = -(-address // size) * size + size, used + 1
+        address, used = round_up(address, size) + size, used + 1
         return struct.unpack_from(code, read(address - size, size))[0]  # type: ignore[no-any-return]
 
     def take_width() -> str:

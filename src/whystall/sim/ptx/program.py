@@ -1,7 +1,7 @@
 """A kernel and the functions that it can call, decoded into steps."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -13,8 +13,9 @@ from whystall.sim.ptx.computation import UnsupportedError
 from whystall.sim.ptx.exchanges import Exchange
 from whystall.sim.ptx.linking import Loaded
 from whystall.sim.ptx.operands import Operands, Reader, Symbol
+from whystall.sim.sizes import ceil_div, round_up
 from whystall.sim.stream import Lanes, Operation, Space
-from whystall.symbols.ptx import Address, Function, Instruction, Variable, flattened
+from whystall.symbols.ptx import Function, Instruction, Variable
 from whystall.symbols.ptx.operands import MOST_LOCAL_BYTES
 
 _DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
@@ -27,7 +28,6 @@ _DECODERS: dict[str, Callable[[Instruction, Operands], Step]] = {
 }
 # Memory is always coherent here, so fences have nothing to order. The others only hint, or pass time.
 _WITHOUT_EFFECT = ("membar", "fence", "nanosleep", "prefetch", "prefetchu", "createpolicy", "griddepcontrol")
-CONTROL = ("bra", "brx", "call", *flow.BARRIERS, *flow.EXITS)
 
 
 class Decoded(NamedTuple):
@@ -39,12 +39,12 @@ class Decoded(NamedTuple):
 
 
 @dataclass
-class Block:
-    flow: flow.Block
-    steps: list[Decoded]
-    last: Instruction | None
-    """If it steers the threads."""
+class DecodedBlock:
+    flow: flow.BasicBlock
     operands: Operands
+    steps: list[Decoded] = field(default_factory=list)
+    last: Instruction | None = None
+    """If it steers the threads."""
     barrier: Barrier | None = None
     exchange: Exchange | None = None
     dead: tuple[str, ...] = ()
@@ -52,12 +52,14 @@ class Block:
 
 
 @dataclass
-class Code:
+class Routine:
+    """A function, decoded."""
+
     function: Function
     frame: dict[str, int]
     """The offset of each local variable."""
     frame_size: int
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[DecodedBlock] = field(default_factory=list)
 
 
 class Program:
@@ -65,10 +67,10 @@ class Program:
         self.loaded, self.kernel = loaded, loaded.module.functions[kernel]
         functions, named = _reachable(loaded, self.kernel)
         shared = [variable for variable in named if variable.space == "shared"]
-        self._shared, self.shared_bytes = _packed(v for v in shared if not v.is_extern)
-        """`shared_bytes` are the static ones. The dynamic ones follow."""
+        self._shared, static = _packed(v for v in shared if not v.is_extern)
         alignment = max((variable.alignment for variable in shared if variable.is_extern), default=1)
-        self.shared_bytes = -(-self.shared_bytes // alignment) * alignment
+        self.shared_bytes = round_up(static, alignment)
+        """The static ones. The dynamic ones follow."""
         self.parameters, self.parameter_bytes = _packed(self.kernel.parameters)
         self.instructions: list[Instruction] = []
         self.operations: list[Operation] = []
@@ -77,62 +79,62 @@ class Program:
         self.most_live = 0
         """Of 32-bit registers at once."""
         self._callees_poll = any(any(map(flow.polls, each.body.instructions)) for each in functions[1:])
-        self.codes = {loaded.functions[function.name]: self._decode(function) for function in functions}
+        self.routines = {loaded.functions[function.name]: self._decode(function) for function in functions}
         """By address, and the kernel's first."""
 
-    def _decode(self, function: Function) -> Code:
+    def _decode(self, function: Function) -> Routine:
         body = function.body
         frame, size = _packed(v for v in body.variables.values() if v.space in ("local", "param"))
         if size > MOST_LOCAL_BYTES:
             excess = f"{function.name} has more local memory than the limit of {MOST_LOCAL_BYTES:,} bytes"
             raise InputError(self.loaded.module.name, excess)
-        code = Code(function, frame, -(-size // 32) * 32)
+        routine = Routine(function, frame, round_up(size, 32))
         try:
             blocks = flow.lay_out(body, callees_poll=self._callees_poll)
         except KeyError as error:
             raise InputError(self.loaded.module.name, f"{function.name} has no label {error}") from None
         except ValueError as error:
             raise InputError(self.loaded.module.name, f"{function.name}: {error}") from None
-        first, symbol = len(self.operations), cache(partial(self._symbol, code))
+        first, symbol = len(self.operations), cache(partial(self._symbol, routine))
         self.instructions += body.instructions
         self.operations += [
             Operation(each.text, each.stack, each.line, *flow.registers_of(each, body.registers))
             for each in body.instructions
         ]
-        branches = (
-            (n, str(each.operands[-1])) for n, each in enumerate(body.instructions) if each.opcode == "bra"
-        )
-        self.skips |= {
-            first + n: body.labels[label] - n - 1 for n, label in branches if body.labels[label] > n
-        }
-        for block in blocks:
-            last = body.instructions[block.instructions[-1]] if block.instructions else None
-            decoded = Block(
-                block, [], last if last and _steers(last) else None, Operands(body.registers, symbol)
-            )
-            live = set(block.live_after)
-            words = _words(live, body.registers)
-            for n in reversed(block.instructions):
-                instruction, (*_, reads, writes) = body.instructions[n], self.operations[first + n]
-                guard = decoded.operands.reader(instruction.guard, "pred") if instruction.guard else None
-                operands = Operands(body.registers, symbol, bool(guard) and not live.isdisjoint(writes))
-                dead = tuple(name for name in dict.fromkeys(reads + writes) if name not in live)
-                if _steers(instruction):
-                    # The executor reads its operands after its step.
-                    decoded.dead, dead = dead, ()
-                decoded.steps.append(Decoded(first + n, guard, _step(instruction, operands, decoded), dead))
-                live -= (ended := set() if guard else live.intersection(writes))
-                live |= (begun := set(reads) - live)
-                words += _words(begun, body.registers) - _words(ended, body.registers)
-                self.most_live = max(self.most_live, words)
-            decoded.steps.reverse()
-            code.blocks.append(decoded)
-        return code
+        for n, each in enumerate(body.instructions):
+            if each.opcode == "bra" and (target := body.labels[str(each.operands[-1])]) > n:
+                self.skips[first + n] = target - n - 1
+        operands = Operands(body.registers, symbol)
+        routine.blocks = [self._decode_block(block, first, operands) for block in blocks]
+        return routine
 
-    def _symbol(self, code: Code, name: str) -> Symbol | None:
-        function, loaded = code.function, self.loaded
-        if name in code.frame:
-            return Symbol(Space.LOCAL, lambda call: call.base + code.frame[name])
+    def _decode_block(self, block: flow.BasicBlock, first: int, operands: Operands) -> DecodedBlock:
+        """Backwards, to know which registers are live. `first` is the function's first operation."""
+        decoded, live = DecodedBlock(block, operands), set(block.live_after)
+        words = _words(live, operands.registers)
+        for n in reversed(block.instructions):
+            instruction, operation = self.instructions[first + n], self.operations[first + n]
+            reads, writes = operation.reads, operation.writes
+            guard = operands.reader(instruction.guard, "pred") if instruction.guard else None
+            own = replace(operands, is_guarded=True) if guard and not live.isdisjoint(writes) else operands
+            dead = tuple(name for name in dict.fromkeys(reads + writes) if name not in live)
+            if flow.steers(instruction):
+                # The executor reads its operands after its step.
+                decoded.last, decoded.dead, dead = instruction, dead, ()
+            decoded.steps.append(Decoded(first + n, guard, _step(instruction, own, decoded), dead))
+            ended = set() if guard else live.intersection(writes)
+            live -= ended
+            begun = set(reads) - live
+            live |= begun
+            words += _words(begun, operands.registers) - _words(ended, operands.registers)
+            self.most_live = max(self.most_live, words)
+        decoded.steps.reverse()
+        return decoded
+
+    def _symbol(self, routine: Routine, name: str) -> Symbol | None:
+        function, loaded = routine.function, self.loaded
+        if name in routine.frame:
+            return Symbol(Space.LOCAL, lambda call: call.base + routine.frame[name])
         if function.is_kernel and name in self.parameters:
             return Symbol(Space.CONSTANT, lambda call: call.batch.grid.parameters + self.parameters[name])
         if any(variable.name == name for variable in (*function.parameters, *function.results)):
@@ -150,26 +152,21 @@ class Program:
 
 
 def _words(registers: Iterable[str], bits: Mapping[str, int]) -> int:
-    return sum(-(-bits.get(name, 0) // 32) for name in registers)
+    return sum(ceil_div(bits.get(name, 0), 32) for name in registers)
 
 
-def _steers(instruction: Instruction) -> bool:
-    return instruction.opcode in CONTROL or flow.is_exchange(instruction)
-
-
-def _step(instruction: Instruction, operands: Operands, block: Block) -> Step:
+def _step(instruction: Instruction, operands: Operands, block: DecodedBlock) -> Step:
     """What is not simulated is refused only if a thread gets there."""
     try:
         if instruction.opcode in flow.BARRIERS:
             block.barrier = Barrier(instruction, operands)
         elif flow.is_exchange(instruction):
             block.exchange = Exchange(instruction, operands)
-        if _steers(instruction) or instruction.opcode in _WITHOUT_EFFECT:
+        if flow.steers(instruction) or instruction.opcode in _WITHOUT_EFFECT:
             return lambda *_: None
         family = ".".join((instruction.opcode, *instruction.modifiers[:1]))
-        return (_DECODERS.get(instruction.opcode) or _DECODERS.get(family, arithmetic.compute))(
-            instruction, operands
-        )
+        decode = _DECODERS.get(instruction.opcode) or _DECODERS.get(family, arithmetic.compute)
+        return decode(instruction, operands)
     except UnsupportedError as error:
         return partial(_refuse, error)
     except (IndexError, ValueError, KeyError):
@@ -186,11 +183,9 @@ def _reachable(loaded: Loaded, kernel: Function) -> tuple[list[Function], list[V
     unreached = {name: each for name, each in module.functions.items() if each is not kernel}
     callable_names = [name for name, each in module.functions.items() if not each.is_kernel]
     for function in functions:
-        names, registers = list(_names(function)), function.body.registers
-        if any(
-            each.opcode == "call" and any(operand in registers for operand in each.operands)
-            for each in function.body.instructions
-        ):
+        code, registers = function.body.instructions, function.body.registers
+        names = [name for each in code for name in flow.names_in(each.operands)]
+        if any(operand in registers for each in code if each.opcode == "call" for operand in each.operands):
             names, callable_names = names + callable_names, []
         for name in dict.fromkeys(names):
             if variable := function.body.variables.get(name) or module.variables.get(name):
@@ -200,16 +195,9 @@ def _reachable(loaded: Loaded, kernel: Function) -> tuple[list[Function], list[V
     return functions, list(named.values())
 
 
-def _names(function: Function) -> Iterator[str]:
-    for instruction in function.body.instructions:
-        for operand in flattened(instruction.operands):
-            name = operand.base if isinstance(operand, Address) else operand
-            yield from [name] if isinstance(name, str) else ()
-
-
 def _packed(variables: Iterable[Variable]) -> tuple[dict[str, int], int]:
     offsets, size = {}, 0
     for variable in variables:
-        offsets[variable.name] = -(-size // variable.alignment) * variable.alignment
+        offsets[variable.name] = round_up(size, variable.alignment)
         size = offsets[variable.name] + variable.size
     return offsets, size

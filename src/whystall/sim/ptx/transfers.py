@@ -33,9 +33,8 @@ def load(instruction: Instruction, operands: Operands) -> Step:
     size = vector_bytes(dtype.itemsize, len(writers))
 
     def step(call: Activation, lanes: Lanes) -> None:
-        for write, values in zip(
-            writers, _gather(target.locate(call, lanes, Access.LOAD, size), dtype, len(writers)), strict=True
-        ):
+        loaded = _gather(target.locate(call, lanes, Access.LOAD, size), dtype, len(writers))
+        for write, values in zip(writers, loaded, strict=True):
             write(call, lanes, values)
 
     def constant(call: Activation, lanes: Lanes) -> None:
@@ -44,9 +43,8 @@ def load(instruction: Instruction, operands: Operands) -> Step:
         found = heap.allocation_at(start := int(address[0]))
         if len(address) > 1 or start % size or not found or start + size > found.stop:
             return step(call, lanes)
-        for write, values in zip(
-            writers, heap.view(start, size).copy().view(dtype).reshape(-1, 1), strict=True
-        ):
+        loaded = heap.view(start, size).copy().view(dtype).reshape(-1, 1)
+        for write, values in zip(writers, loaded, strict=True):
             write(call, lanes, values)
         return None
 
@@ -74,10 +72,8 @@ def copy(instruction: Instruction, operands: Operands) -> Step:
     to, source, size, *rest = instruction.operands
     if not isinstance(size, int) or size not in (4, 8, 16):
         raise UnsupportedError("its size is not 4, 8 or 16")
-    shared, origin = (
-        Target(instruction, to, operands, Space.SHARED),
-        Target(instruction, source, operands, Space.GLOBAL),
-    )
+    shared = Target(instruction, to, operands, Space.SHARED)
+    origin = Target(instruction, source, operands, Space.GLOBAL)
     limit = rest[0] if len(rest) > ("L2::cache_hint" in modifiers) else size
     is_switch = isinstance(limit, str) and operands.registers.get(limit) == 0
     read_limit = operands.reader(limit, "pred" if is_switch else "u32")
@@ -98,13 +94,13 @@ def copy(instruction: Instruction, operands: Operands) -> Step:
 def move_matrix(instruction: Instruction, operands: Operands) -> Step:
     """ldmatrix, stmatrix, wmma.load and wmma.store."""
     layout, is_store = fragments(instruction), instruction.name.startswith(("stmatrix", "wmma.store"))
-    target, registers = (
-        Target(instruction, instruction.operands[not is_store], operands),
-        instruction.operands[is_store],
-    )
-    stride = operands.reader(instruction.operands[2], "u64") if len(instruction.operands) > 2 else None
-    readers = [operands.reader(each, layout.register_type) for each in flattened([registers] * is_store)]
-    writers = [operands.writer(each) for each in flattened([registers] * (not is_store))]
+    first, second, *rest = instruction.operands
+    address, registers = (first, second) if is_store else (second, first)
+    target = Target(instruction, address, operands)
+    stride = operands.reader(rest[0], "u64") if rest else None
+    held = list(flattened([registers]))
+    readers = [operands.reader(each, layout.register_type) for each in held] if is_store else []
+    writers = [] if is_store else [operands.writer(each) for each in held]
     word = np.dtype(f"u{min(layout.size, 8)}")
 
     def accesses(call: Activation, lanes: Lanes) -> list[Iterable[Located]]:
@@ -139,11 +135,9 @@ def _gather(places: Iterable[Located], dtype: np.dtype[np.generic], count: int) 
     for located in places:
         memory, indices = located.indices(dtype)
         loaded = [memory[n:].take(indices) for n in range(count)]
-        found = (
-            [np.where(located.lanes.mask, *pair) for pair in zip(loaded, found, strict=True)]
-            if found
-            else loaded
-        )
+        if found:
+            loaded = [np.where(located.lanes.mask, *pair) for pair in zip(loaded, found, strict=True)]
+        found = loaded
     return found
 
 

@@ -10,14 +10,15 @@ from whystall.sim.runtime.flags import Flags, number_of, sort_flags
 from whystall.sim.runtime.libraries import refusing_library
 from whystall.sim.runtime.linkage import DRIVER, FUNCTION
 from whystall.sim.runtime.objects import Compiled, compile_file
-from whystall.sim.runtime.places import is_the_users
 from whystall.sim.tools import run_tool
 from whystall.symbols.toolkit import find_program
+from whystall.symbols.user_code import is_user_code
 
 SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 LINK_INPUTS = (".o", ".a", ".so")
 _ARCHITECTURE_TEST = re.compile(r"__CUDA_ARCH__\s*\)?\s*(>=|<=|==|>|<)\s*\(?\s*(\d+)|memcpy_async")
 _FIRST_WITH_ASYNC_COPIES = 800
+_JOINED = "In place of -rdc, the .cu files were compiled as one, so calls between them may have been inlined."
 
 
 def build(
@@ -52,9 +53,6 @@ def build(
     return _link(nvcc, objects, flags, scratch), caveats
 
 
-_JOINED = "In place of -rdc, the .cu files were compiled as one, so calls between them may have been inlined."
-
-
 def _advice(words: str, flags: Flags) -> str:
     if "curand_kernel.h: No such" in words:
         return "\nThat header comes with `pip install nvidia-curand`, and its device functions are simulated."
@@ -71,7 +69,7 @@ def _advice(words: str, flags: Flags) -> str:
 
 def _branches_not_taken(compiled: Compiled, architecture: int) -> Iterator[Caveat]:
     """The first place where the user's code would have been other code, if built for the modelled GPU."""
-    for file in map(Path, filter(is_the_users, compiled.inputs)):
+    for file in map(Path, filter(is_user_code, compiled.inputs)):
         text = file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
         for test in _ARCHITECTURE_TEST.finditer(text):
             threshold = int(test[2] or _FIRST_WITH_ASYNC_COPIES) + (test[1] in (">", "<="))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import zstandard
 
 from whystall.sim.faults import DeviceError
-from whystall.sim.resources import with_register_limit
+from whystall.sim.ptxas import with_register_limit
 
 HEADER = "IHHQ"
 """The magic number, a version, the header's size, and the size of the entries that follow."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from whystall.errors import WhystallError
-from whystall.sim.resources import OLDEST_TARGET
+from whystall.sim.ptxas import OLDEST_TARGET
 from whystall.sim.runtime.linkage import LIBRARY
 
 _ARCHITECTURE = {"-arch", "--gpu-architecture", "-gencode", "--generate-code"}

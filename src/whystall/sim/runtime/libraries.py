@@ -18,7 +18,7 @@ def stand_ins(linkage: Linkage, scratch: Path) -> list[Path]:
     """The runtime first. It has all that is answered, since a library opened later may want any of it."""
     source = _shipped("stand_in.c")
     written_out = set(re.findall(r"^(?:\w+ |WITH_PER_THREAD_STREAM\()(_*cuda\w+)", source, re.MULTILINE))
-    wanted = {name + variant for name in CALLS for variant in VARIANTS} | set(
+    wanted = {name + variant for name in CALLS for variant in VARIANTS}.union(
         linkage.imports[linkage.runtime]
     )
     forwarded = sorted(name for name in wanted if plain_name(name) not in written_out)

@@ -12,7 +12,7 @@ import msgspec
 
 from whystall.errors import WhystallError
 from whystall.sim import cache
-from whystall.sim.resources import OLDEST_TARGET
+from whystall.sim.ptxas import OLDEST_TARGET
 from whystall.sim.tools import Outcome, run_tool
 
 _SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
@@ -37,17 +37,8 @@ def compile_file(
 ) -> Compiled:
     """Without a target, for the oldest that the source compiles for."""
     # -g1 gives host code a line table, by which a crash or a refused call is placed.
-    command = [
-        nvcc,
-        "-c",
-        "-lineinfo",
-        "-Xcompiler",
-        "-g1",
-        *flags,
-        "-isystem",
-        _HEADERS,
-        str(source.absolute()),
-    ]
+    with_lines = ["-lineinfo", "-Xcompiler", "-g1"]
+    command = [nvcc, "-c", *with_lines, *flags, "-isystem", _HEADERS, str(source.absolute())]
     key = _key(command, target)
     if (entry := cache.read(key)) is not None:
         compiled = msgspec.msgpack.decode(entry, type=Compiled)

@@ -4,17 +4,11 @@ import re
 from pathlib import Path
 
 from whystall.symbols.addresses import symbolize
+from whystall.symbols.user_code import is_user_code
 
-# System and toolkit headers, and what nvcc generates around a launch.
-_NOT_THE_USERS = re.compile(
-    r"^/usr/(include|lib)/|/(nvidia/cu\w+|local/cuda[-.\d]*)/(bin|include|targets)/|/include/(crt|cccl)/"
-    r"|/bin/\.\./(include|targets)/|/include/cuda_runtime\.h$|\.cudafe1\."
-)
+# What lies between a launch in the user's code and the runtime
+_AROUND_A_LAUNCH = re.compile(r"\.cudafe1\.|/include/cuda_runtime\.h$")
 _SYSTEM_LIBRARY = re.compile(r"/proc/|(/usr)?/lib(64)?/")
-
-
-def is_the_users(file: str) -> bool:
-    return bool(file) and not _NOT_THE_USERS.search(file)
 
 
 def place_in(stack: str, executable: Path) -> str | None:
@@ -32,4 +26,5 @@ def place_in(stack: str, executable: Path) -> str | None:
     # A launch passes through a stub, and through a host function that has the kernel's name and line.
     stubs = [at for at, frame in enumerate(inlined) if "__device_stub_" in frame.function]
     callers = inlined[stubs[-1] + 2 :] if stubs else inlined
-    return next((f"{Path(each.file).name}:{each.line}" for each in callers if is_the_users(each.file)), None)
+    own = (each for each in callers if is_user_code(each.file) and not _AROUND_A_LAUNCH.search(each.file))
+    return next((f"{Path(each.file).name}:{each.line}" for each in own), None)

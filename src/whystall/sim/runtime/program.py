@@ -37,7 +37,7 @@ def run_program(
                 raise InputError(str(files[0]), "it is already built, so flags for nvcc would have no effect")
             executable, name, caveats = files[0].absolute(), str(files[0]), list[Caveat]()
         else:
-            executable, caveats = build(files, nvcc_flags, round(device.gpu.compute_capability * 10), scratch)
+            executable, caveats = build(files, nvcc_flags, device.architecture, scratch)
             name = str(files[0].with_suffix(""))
         linkage = linkage_of(executable, name, scratch)
         with running(executable, [name, *arguments], stand_ins(linkage, scratch), device.heap) as program:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from whystall.profile import Caveat
 from whystall.sim.faults import DeviceError
-from whystall.sim.runtime.calls import handler_of, plain_name
+from whystall.sim.runtime.calls import CALLS, plain_name
 from whystall.sim.runtime.connection import EndedError
 from whystall.sim.runtime.places import place_in
 from whystall.sim.runtime.state import State
@@ -28,7 +28,7 @@ def serve(state: State, executable: Path) -> list[Caveat]:
         while True:
             symbol, words = program.next_call()
             name = plain_name(symbol)
-            if (handler := handler_of(symbol)) is None:
+            if (handler := CALLS.get(name)) is None:
                 raise DeviceError(located(program.stack(), _refusal(name)))
             try:
                 program.finish(handler(state, words))
@@ -46,7 +46,8 @@ def serve(state: State, executable: Path) -> list[Caveat]:
     for failure, count in list(failures.items())[:_MOST_FAILURES_SHOWN]:
         stack, name, status = failure
         what = "a launch" if name.startswith("cudaLaunch") else name
-        text = f"{what} failed{f' {count:,} times' * (count > 1)} with {status}: {reasons[failure]}."
+        times = f" {count:,} times" if count > 1 else ""
+        text = f"{what} failed{times} with {status}: {reasons[failure]}."
         caveats.append(Caveat("failed-call", located(stack, text)))
     if more := sum(list(failures.values())[_MOST_FAILURES_SHOWN:]):
         caveats.append(Caveat("failed-call", f"Calls failed {more:,} more times."))

@@ -13,7 +13,7 @@ from whystall.sim.runtime.connection import Connection
 from whystall.sim.runtime.statuses import CallError, Status
 
 
-class Memory(IntEnum):
+class MemoryType(IntEnum):
     """As in cudaMemoryType."""
 
     UNREGISTERED, PINNED, DEVICE, MANAGED = range(4)
@@ -35,7 +35,7 @@ class State:
     managed_variables: set[int] = field(default_factory=set)
     shared_limits: dict[int, int] = field(default_factory=dict)
     """The dynamic shared memory that kernels have opted in to."""
-    allocations: dict[int, Memory] = field(default_factory=dict)
+    allocations: dict[int, MemoryType] = field(default_factory=dict)
     device_bytes: int = 0
     streams: dict[int, tuple[int, int]] = field(default_factory=dict)
     """The flags and the priority of each."""
@@ -46,10 +46,6 @@ class State:
     handles: Iterator[int] = field(default_factory=lambda: count(0x1000, 0x10))
     limits: dict[int, int] = field(default_factory=dict)
     texts: dict[str, int] = field(default_factory=dict)
-
-    @property
-    def architecture(self) -> int:
-        return round(self.device.gpu.compute_capability * 10)
 
     def give(self, pointer: int, layout: str, *values: object) -> None:
         """Stores a call's result where the program asked for it."""

@@ -17,6 +17,8 @@ STORES, SHARED_STORES, COPIES = "%stores", "%shared_stores", "%copies"
 
 
 class Kind(IntEnum):
+    """Those from LOAD on use memory, and those from STORE on write to it."""
+
     FORWARD = 0
     """No instruction at all. What it writes is ready when what it reads is."""
     COMPUTE = 1
@@ -28,8 +30,6 @@ class Kind(IntEnum):
 
 
 class Pipe(IntEnum):
-    """Each scheduler has its own, but for the last two."""
-
     NONE = 0
     ALU = 1
     FMA = 2
@@ -40,6 +40,10 @@ class Pipe(IntEnum):
     SPECIAL = 7
     SMALL_FP64 = 8
     LOAD_STORE = 9
+
+    def copies(self, gpu: Gpu) -> int:
+        """In an SM. Each scheduler has its own, but for the last two."""
+        return 1 if self >= Pipe.SMALL_FP64 else gpu.schedulers
 
 
 GLOBAL_QUEUE = len(Pipe)
@@ -98,9 +102,8 @@ def behaviour(opcode: str, gpu: Gpu) -> Behaviour:
         return _of_memory(opcode, unit, gpu)
     if unit == "fp64" or opcode.startswith("F2F.F64"):
         if lanes.fp64 >= lanes.special:
-            return Behaviour(
-                Kind.COMPUTE, Pipe.FP64, lanes.fp64 / (1 + (unit != "fp64")), latencies.fp64, gap=2
-            )
+            rate = lanes.fp64 if unit == "fp64" else lanes.fp64 / 2
+            return Behaviour(Kind.COMPUTE, Pipe.FP64, rate, latencies.fp64, gap=2)
         return Behaviour(
             Kind.COMPUTE, Pipe.SMALL_FP64, lanes.fp64, latencies.fp64, "short_scoreboard", "tex_throttle", 2
         )
@@ -139,17 +142,19 @@ def _of_arithmetic(opcode: str, unit: str, gpu: Gpu) -> Behaviour:
         pipe, rate = Pipe.FMA, lanes.fp32
     elif opcode.startswith(("IMAD", "IMUL", "IDP")):
         # Where FP32 has two halves, only one multiplies integers.
-        pipe, rate = (
-            Pipe.FMA_HEAVY if lanes.fp32 > lanes.integer_multiply else Pipe.FMA,
-            lanes.integer_multiply,
-        )
+        pipe = Pipe.FMA_HEAVY if lanes.fp32 > lanes.integer_multiply else Pipe.FMA
+        rate = lanes.integer_multiply
     elif unit == "fp16":
         pipe, rate, latency = Pipe.FP16, lanes.fp16, latency + 2
     else:
         pipe, rate = (Pipe.NONE, np.inf) if unit == "uniform" else (Pipe.ALU, lanes.integer)
-    return Behaviour(
-        Kind.COMPUTE, pipe, rate, latency + 8 * ("SETP" in opcode), gap=1 + (rate < 32 * gpu.schedulers)
-    )
+    if "SETP" in opcode:
+        latency += 8
+    return Behaviour(Kind.COMPUTE, pipe, rate, latency, gap=2 if rate < 32 * gpu.schedulers else 1)
+
+
+def wavefront_cycles(gpu: Gpu) -> float:
+    return 128 / gpu.l1_bytes_per_cycle
 
 
 def tabulate(instructions: Sequence[Machine], behaviours: Sequence[Behaviour], gpu: Gpu) -> tuple[Code, int]:
@@ -158,18 +163,19 @@ def tabulate(instructions: Sequence[Machine], behaviours: Sequence[Behaviour], g
     named = [
         [numbers.setdefault(name, len(numbers)) for name in part]
         for each in instructions
-        for part in each[2:4]
+        for part in (each.reads, each.writes)
     ]
     starts = np.cumsum([0, *map(len, named)])
-    cycles = [32 / how.lanes * (1 if how.pipe >= Pipe.SMALL_FP64 else gpu.schedulers) for how in behaviours]
-    wavefront = 128 / gpu.l1_bytes_per_cycle
-    cycles = [
-        max(time, each.repeats * wavefront) if how.pipe is Pipe.LOAD_STORE else time * each.repeats
-        for time, each, how in zip(cycles, instructions, behaviours, strict=True)
-    ]
+    reads, writes = starts[::2].copy(), starts[1::2].copy()
+    registers = np.array([number for part in named for number in part], np.int64)
+    cycles = np.array([_cycles(each, how, gpu) for each, how in zip(instructions, behaviours, strict=True)])
     columns = [(how.kind, how.pipe, how.queue or how.pipe, how.latency, how.gap) for how in behaviours]
     kind, pipe, queue, latency, gap = np.array(columns, np.int64).reshape(-1, 5).T.copy()
-    registers = np.array([number for part in named for number in part], np.int64)
-    return Code(
-        kind, pipe, queue, latency, gap, np.array(cycles), starts[::2].copy(), starts[1::2].copy(), registers
-    ), len(numbers)
+    return Code(kind, pipe, queue, latency, gap, cycles, reads, writes, registers), len(numbers)
+
+
+def _cycles(instruction: Machine, how: Behaviour, gpu: Gpu) -> float:
+    usual = 32 / how.lanes * how.pipe.copies(gpu)
+    if how.pipe is Pipe.LOAD_STORE:
+        return max(usual, instruction.repeats * wavefront_cycles(gpu))
+    return usual * instruction.repeats

@@ -18,10 +18,16 @@ _GROUPS = [f"%group{n}" for n in range(8)]
 # ptxas turns a branch over so few machine instructions into predicates. Some of them then merge.
 _MOST_PREDICATED = 10
 _FENCES = ("bra", "brx", "bar", "call", "ret", "exit", "membar", "fence", "cp.async.wait")
+_WAITS_FOR = {"EXIT": (STORES,), "MEMBAR": (STORES,), "DEPBAR": (COPIES,), "BAR": (SHARED_STORES,)}
+_COUNTS_AMONG = {
+    **dict.fromkeys(("STG", "ST", "RED", "REDG", "ATOMG"), (STORES,)),
+    "LDGSTS": (COPIES,),
+    "STS": (SHARED_STORES,),
+}
 _SPEED_OF_TYPES = {"s8": 2, "u8": 2, "s4": 4, "u4": 4, "tf32": 0.5, "e4m3": 2, "e5m2": 2}
 
 
-class Source(NamedTuple):
+class PtxDetails(NamedTuple):
     """What is known of a kernel's PTX beside its operations."""
 
     skips: Mapping[int, int]
@@ -41,24 +47,22 @@ class Lowered(NamedTuple):
 
 
 def of_machine_code(operations: Sequence[Operation]) -> Lowered:
-    return Lowered(
-        [
-            [_with_waits(Machine(each.text.partition(" ")[0], n, each.reads, each.writes, has_accesses=True))]
-            for n, each in enumerate(operations)
-        ],
-        None,
-    )
+    instructions = [
+        Machine(each.text.partition(" ")[0], n, each.reads, each.writes, has_accesses=True)
+        for n, each in enumerate(operations)
+    ]
+    return Lowered([[_with_waits(each)] for each in instructions], None)
 
 
 def of_ptx(
-    operations: Sequence[Operation], source: Source, spaces: Mapping[int, Space], ran: Collection[int]
+    operations: Sequence[Operation], details: PtxDetails, spaces: Mapping[int, Space], ran: Collection[int]
 ) -> Lowered:
     """`spaces` are those that generic addresses turned out to be in."""
     texts = [re.sub(r"^@\S+ ", "", each.text) for each in operations]
     for n, space in spaces.items():
         if space is not Space.GLOBAL and f".{space.name.lower()}" not in texts[n].partition(" ")[0]:
             texts[n] = texts[n].replace(" ", f".{space.name.lower()} ", 1)
-    predicated = _predicated(texts, source.skips)
+    predicated = _predicated(texts, details.skips)
     recipes = {n: [] if n in predicated else recipe(texts[n]) for n in set(ran).union(*predicated.values())}
     _fuse(recipes, operations, texts)
     fences = {n for n in recipes if texts[n].startswith(_FENCES) and n not in predicated}
@@ -68,7 +72,7 @@ def of_ptx(
         _expanded(n, each, texts[n], recipes[n]) if n in recipes else [] for n, each in enumerate(operations)
     ]
     merge_shared_loads(instructions, operations, texts, fences)
-    _add_spills(instructions, source)
+    _add_spills(instructions, details)
     instructions[0][:0] = [Machine(opcode, 0) for opcode in _PROLOGUE]
     return Lowered(instructions, fences, predicated)
 
@@ -78,14 +82,13 @@ def _predicated(texts: Sequence[str], skips: Mapping[int, int]) -> dict[int, ran
     found: dict[int, range] = {}
     for branch in sorted(skips, reverse=True):
         skipped = range(branch + 1, branch + 1 + skips[branch])
-        if skips[branch] <= 2 * _MOST_PREDICATED and not texts[min(skipped.stop, len(texts) - 1)].startswith(
-            "ret"
-        ):
-            rest = [texts[n] for n in skipped if n not in found]
-            is_short = sum(len(recipe(text)) for text in rest) <= _MOST_PREDICATED
-            found |= (
-                {branch: skipped} if is_short and not any(text.startswith(_FENCES) for text in rest) else {}
-            )
+        target = texts[min(skipped.stop, len(texts) - 1)]
+        if len(skipped) > 2 * _MOST_PREDICATED or target.startswith("ret"):
+            continue
+        rest = [texts[n] for n in skipped if n not in found]
+        is_short = sum(len(recipe(text)) for text in rest) <= _MOST_PREDICATED
+        if is_short and not any(text.startswith(_FENCES) for text in rest):
+            found[branch] = skipped
     return found
 
 
@@ -129,14 +132,11 @@ def _expanded(n: int, operation: Operation, text: str, opcodes: list[str]) -> li
     accessing = max(
         (k for k, opcode in enumerate(opcodes) if unit_of(opcode).endswith(("_memory", "atomic"))), default=-1
     )
-    return [
-        _with_waits(
-            Machine(
-                opcode, n, chain if k else reads, chain if k < last else writes, has_accesses=k == accessing
-            )
-        )
+    instructions = [
+        Machine(opcode, n, chain if k else reads, chain if k < last else writes, has_accesses=k == accessing)
         for k, opcode in enumerate(opcodes or [""])
     ]
+    return list(map(_with_waits, instructions))
 
 
 def _matrix_products(n: int, operation: Operation, text: str) -> list[Machine]:
@@ -152,16 +152,14 @@ def _matrix_products(n: int, operation: Operation, text: str) -> list[Machine]:
 
 
 def _with_waits(instruction: Machine) -> Machine:
-    base, reads, writes = instruction.opcode.partition(".")[0], instruction.reads, instruction.writes
-    writes += (STORES,) * (base in ("STG", "ST", "RED", "REDG", "ATOMG")) + (COPIES,) * (base == "LDGSTS")
-    reads += (STORES,) * (base in ("EXIT", "MEMBAR")) + (COPIES,) * (base == "DEPBAR")
-    reads, writes = reads + (SHARED_STORES,) * (base == "BAR"), writes + (SHARED_STORES,) * (base == "STS")
-    return instruction._replace(reads=reads, writes=writes)
+    base = instruction.opcode.partition(".")[0]
+    reads, writes = _WAITS_FOR.get(base, ()), _COUNTS_AMONG.get(base, ())
+    return instruction._replace(reads=instruction.reads + reads, writes=instruction.writes + writes)
 
 
-def _add_spills(instructions: list[list[Machine]], source: Source) -> None:
+def _add_spills(instructions: list[list[Machine]], details: PtxDetails) -> None:
     """ptxas says how many there are, but not where. They are spread evenly over the code."""
-    for opcode, count in (("LDL", source.spill_loads), ("STL", source.spill_stores)):
+    for opcode, count in (("LDL", details.spill_loads), ("STL", details.spill_stores)):
         for k in range(count):
             n = (2 * k + 1) * len(instructions) // (2 * count)
             if instructions[n]:

@@ -45,7 +45,7 @@ class Rates(NamedTuple):
     dram_latency: float
 
 
-class Memory(NamedTuple):
+class MemoryUnit(NamedTuple):
     rates: Rates
     state: Floats
     tags: Ints
@@ -55,16 +55,18 @@ class Memory(NamedTuple):
     """For each sector of each line, when its data comes. Infinite if it was not asked for."""
 
     @staticmethod
-    def empty(rates: Rates, l1_bytes: int) -> "Memory":
+    def empty(rates: Rates, l1_bytes: int) -> "MemoryUnit":
         # An odd number of sets keeps strides of a power of two from meeting in one.
         shape = (max(l1_bytes // (128 * _WAYS), 1) | 1, _WAYS)
-        return Memory(
+        return MemoryUnit(
             rates, np.zeros(L2_READS + 1), np.full(shape, -1), np.zeros(shape), np.full((*shape, 4), np.inf)
         )
 
 
 @compiled_part
-def serve(memory: Memory, records: Ints, at: int, kind: int, least: float, latency: int, now: int) -> float:
+def serve(
+    memory: MemoryUnit, records: Ints, at: int, kind: int, least: float, latency: int, now: int
+) -> float:
     """When the access whose record is `at` completes. With -1, one that needs only the pipe."""
     rates, state = memory.rates, memory.state
     passes, sectors = (records[at + PASSES], records[at + SECTORS]) if at >= 0 else (0, 0)
@@ -79,15 +81,15 @@ def serve(memory: Memory, records: Ints, at: int, kind: int, least: float, laten
     is_merged = kind == _STORE and sectors > 0 and _is_repeat(records, at, int(state[LAST_STORE]) - 1)
     state[LAST_STORE] = (at + 1) * (kind == _STORE and sectors > 0)
     for n in range(sectors):
-        sector, flag = records[at + HEADER + n] >> 1, records[at + HEADER + n] & 1
+        sector, is_missed = records[at + HEADER + n] >> 1, records[at + HEADER + n] & 1
         if kind == _STORE:
             done = _write(memory, passed, 0.0 if is_merged else rates.packet * (1 + passes / sectors))
         elif kind == _LOAD:
-            done = max(done, _through_l1(memory, sector, flag, passed))
+            done = max(done, _through_l1(memory, sector, is_missed, passed))
         else:
             turns = max(rates.atomic_turn * passes / sectors, rates.atomic_sector)
             sent = _write(memory, passed, turns) if kind == _ATOMIC else passed
-            done = max(done, _fetch(memory, sector, flag, passed), sent + rates.l2_latency)
+            done = max(done, _fetch(memory, sector, is_missed, passed), sent + rates.l2_latency)
     state[L1] = max(passed, state[READS] - rates.read_backlog, state[WRITES] - rates.write_backlog * unit)
     return done
 
@@ -101,7 +103,7 @@ def _is_repeat(records: Ints, at: int, earlier: int) -> bool:
 
 
 @compiled_part
-def _through_l1(memory: Memory, sector: int, is_missed: int, now: float) -> float:
+def _through_l1(memory: MemoryUnit, sector: int, is_missed: int, now: float) -> float:
     line, tags = sector >> 2, memory.tags
     row, way = line % len(tags), 0
     while way < _WAYS and tags[row, way] != line:
@@ -123,7 +125,7 @@ def _through_l1(memory: Memory, sector: int, is_missed: int, now: float) -> floa
 
 
 @compiled_part
-def _fetch(memory: Memory, sector: int, is_missed: int, now: float) -> float:
+def _fetch(memory: MemoryUnit, sector: int, is_missed: int, now: float) -> float:
     """Reads pass the writes that wait, and hold them up."""
     rates, state = memory.rates, memory.state
     state[READS] = max(state[READS], now, state[DRAM] - rates.dram_backlog) + rates.read
@@ -139,7 +141,7 @@ def _fetch(memory: Memory, sector: int, is_missed: int, now: float) -> float:
 
 
 @compiled_part
-def _write(memory: Memory, now: float, cycles: float) -> float:
+def _write(memory: MemoryUnit, now: float, cycles: float) -> float:
     rates, state = memory.rates, memory.state
     state[WRITES] = max(state[WRITES], now, state[DRAM] - rates.dram_backlog) + cycles
     state[DRAM] = max(state[DRAM], now) + rates.dram_write

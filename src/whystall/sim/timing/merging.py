@@ -39,11 +39,8 @@ def merge_shared_loads(
             for start in sorted(run) if alignments.get(base, _WIDEST) >= width else ():
                 size = sizes[run[start]] if start in run else width
                 offsets = range(start, start + width, size)
-                if (
-                    start % width == 0
-                    and size < width
-                    and all(at in run and sizes[run[at]] == size for at in offsets)
-                ):
+                is_whole = all(at in run and sizes[run[at]] == size for at in offsets)
+                if start % width == 0 and size < width and is_whole:
                     _merge(instructions, sorted(run.pop(at) for at in offsets), width)
 
 
@@ -70,11 +67,8 @@ def _alignments(operations: Sequence[Operation], texts: Sequence[str]) -> dict[s
         is_changed = False
         for operation, text in zip(operations, texts, strict=True):
             found = _ARITHMETIC.fullmatch(text)
-            value = (
-                _result(found[1], found[3].split(", "), [of(part) for part in found[3].split(", ")])
-                if found
-                else 1
-            )
+            sources = found[3].split(", ") if found else []
+            value = _result(found[1], sources, list(map(of, sources))) if found else 1
             for name in operation.writes:
                 is_changed, known[name] = is_changed or value < known[name], min(value, known[name])
     return dict(known)

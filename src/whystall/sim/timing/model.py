@@ -9,11 +9,13 @@ from whystall.hardware.timing import timing
 from whystall.profile.arrays import Ints
 from whystall.sim.memory.counting import HEADER, SECTORS
 from whystall.sim.memory.l2 import SECTOR_BYTES
+from whystall.sim.sizes import ceil_div
 from whystall.sim.stream import Launch
 from whystall.sim.timing import sm
-from whystall.sim.timing.code import GLOBAL_QUEUE, Code, Kind, Pipe
-from whystall.sim.timing.listeners import Listeners
-from whystall.sim.timing.memory_unit import Memory, Rates
+from whystall.sim.timing.code import GLOBAL_QUEUE, Code, Kind, Pipe, wavefront_cycles
+from whystall.sim.timing.ledger import Ledger
+from whystall.sim.timing.memory_unit import MemoryUnit, Rates
+from whystall.sim.timing.ragged import ranges
 from whystall.sim.timing.sample import Sampler
 from whystall.sim.timing.streams import Streamer, Streams
 
@@ -40,8 +42,8 @@ class Timed(NamedTuple):
     """The launch's work over the sample's."""
     sms: int
     """Those that get a block."""
-    listeners: Listeners
-    memory: Memory
+    ledger: Ledger
+    memory: MemoryUnit
     streamer: Streamer
 
 
@@ -53,14 +55,16 @@ def time_launch(
     sms, constants = min(gpu.sm_count, launch.blocks), timing()
     resident = min(resident, len(sampler.warps) // launch.block_warps)
     rates = _rates(gpu, sms, totals, scale, *_traffic(streams, code))
-    memory = Memory.empty(rates, gpu.l1_bytes - resident * (launch.shared_bytes + gpu.shared_bytes_reserved))
+    memory = MemoryUnit.empty(
+        rates, gpu.l1_bytes - resident * (launch.shared_bytes + gpu.shared_bytes_reserved)
+    )
     log = _run(code, streams, memory, gpu.schedulers, launch.block_warps, resident, streamer.registers)
-    listeners = Listeners(streamer, streams, log, gpu.schedulers)
-    on_busiest_sm = scale * -(-launch.blocks // gpu.sm_count) / launch.blocks
-    running = _extended(listeners.cycles, log.started[:: launch.block_warps], resident, on_busiest_sm)
+    ledger = Ledger(streamer, streams, log, gpu.schedulers)
+    on_busiest_sm = scale * ceil_div(launch.blocks, gpu.sm_count) / launch.blocks
+    running = _extended(ledger.cycles, log.started[:: launch.block_warps], resident, on_busiest_sm)
     least = (totals.dram_reads + totals.dram_writes) * dram_cycles(gpu) / constants.dram_reached
     start = gpu.launch_microseconds * gpu.clock_mhz
-    return Timed(start + max(running, least), start, running, scale, sms, listeners, memory, streamer)
+    return Timed(start + max(running, least), start, running, scale, sms, ledger, memory, streamer)
 
 
 def dram_cycles(gpu: Gpu) -> float:
@@ -79,20 +83,16 @@ def _extended(cycles: int, block_starts: Ints, resident: int, factor: float) -> 
 
 def _traffic(streams: Streams, code: Code) -> tuple[int, int]:
     """The sample's sectors that missed L2, and those that it stored."""
-    counts = streams.last_access - streams.first_access
-    rows = np.repeat(np.arange(len(counts)), counts)
-    starts = streams.accesses[
-        streams.first_access[rows] + np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
-    ]
+    rows, accesses = ranges(streams.first_access, streams.last_access - streams.first_access)
+    starts = streams.accesses[accesses]
     sectors, kinds = streams.records[starts + SECTORS], code.kind[streams.instruction[rows]]
-    owner = np.repeat(np.arange(len(rows)), sectors)
-    entries = streams.records[(starts + HEADER - np.cumsum(sectors) + sectors)[owner] + np.arange(len(owner))]
-    return int((entries & 1).sum()), int(np.isin(kinds[owner], (Kind.STORE, Kind.ATOMIC)).sum())
+    _, entries = ranges(starts + HEADER, sectors)
+    return int((streams.records[entries] & 1).sum()), int(sectors[kinds >= Kind.STORE].sum())
 
 
 def _rates(gpu: Gpu, sms: int, totals: Totals, scale: float, misses: int, stores: int) -> Rates:
     """Which block first touches a sector is chance, so the sample's misses stand for their part of all."""
-    constants, wavefront = timing(), 128 / gpu.l1_bytes_per_cycle
+    constants, wavefront = timing(), wavefront_cycles(gpu)
     l2 = sms * SECTOR_BYTES / (gpu.l2_bytes_per_cycle * constants.l2_reached)
     dram = sms * dram_cycles(gpu) / constants.dram_reached
     read, packet = max(constants.link_read, l2), sms / (gpu.l2_packets_per_cycle * constants.l2_input_reached)
@@ -117,7 +117,7 @@ def _rates(gpu: Gpu, sms: int, totals: Totals, scale: float, misses: int, stores
 def _run(
     code: Code,
     streams: Streams,
-    memory: Memory,
+    memory: MemoryUnit,
     schedulers: int,
     block_warps: int,
     resident: int,

@@ -24,10 +24,8 @@ def order(
         len(each.writes) * (how.kind is not Kind.FORWARD)
         for each, how in zip(instructions, behaviours, strict=True)
     ]
-    ready_at, unread = (
-        [0] * len(instructions),
-        [sum(before[n][m] for n in after[m]) for m in range(len(before))],
-    )
+    ready_at = [0] * len(instructions)
+    unread = [sum(before[n][m] for n in after[m]) for m in range(len(before))]
     free, chosen, early, now = {n for n, count in enumerate(waiting) if not count}, list[int](), set[int](), 0
     while free:
         oldest = min(free)

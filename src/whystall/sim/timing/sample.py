@@ -7,6 +7,7 @@ import numpy as np
 
 from whystall.profile.arrays import Ints
 from whystall.sim.memory.counting import LONGEST_RECORD
+from whystall.sim.sizes import ceil_div
 from whystall.sim.stream import Lanes, Launch, TracedBlock
 
 # Warp instructions. As many whole waves as fit the first are timed, and one wave is cut short at the second.
@@ -33,12 +34,12 @@ class Sampler:
         """`blocks` is how many will be seen."""
         self._block_warps, self._blocks = launch.block_warps, blocks
         # Of a part of the grid, the SM gets as many blocks as it would of the whole, if there are that many.
-        self._sm_count, self._resident = (
-            max(min(sm_count, launch.blocks) * blocks // launch.blocks, 1),
-            resident,
-        )
+        self._sm_count = max(min(sm_count, launch.blocks) * blocks // launch.blocks, 1)
+        self._resident = resident
         self.wave_blocks = self._sm_count * resident
-        self._most_steps = _MOST_ROWS // (min(resident, -(-blocks // self._sm_count)) * launch.block_warps)
+        self._most_steps = _MOST_ROWS // (
+            min(resident, ceil_div(blocks, self._sm_count)) * launch.block_warps
+        )
         self._chosen, self._is_planned = self._wave(0), False
         self.warps: list[Warp] = []
         """Block after block."""
@@ -48,10 +49,10 @@ class Sampler:
         self._steps: list[tuple[int, Ints, Ints]] = []
         self._last: list[tuple[Lanes | None, Ints]] = [(None, self._picked)] * 2
 
-    def begin(self, blocks: Ints) -> None:
+    def begin(self, blocks: int) -> None:
         self.finish()
-        self._picked = np.flatnonzero(np.repeat(self._choose(len(blocks)), self._block_warps))
-        self._sources = np.full(len(blocks) * self._block_warps, _NOT_SAMPLED)
+        self._picked = np.flatnonzero(np.repeat(self._choose(blocks), self._block_warps))
+        self._sources = np.full(blocks * self._block_warps, _NOT_SAMPLED)
         self._sources[self._picked] = len(self.warps) + np.arange(len(self._picked)) << STEP_BITS
 
     def executed(self, operation: int, reached: Lanes, active: Lanes) -> None:
@@ -83,7 +84,8 @@ class Sampler:
         """The source of each of its rows."""
         sources, starts = np.full(len(block.operation), _NOT_SAMPLED), block.warp_starts.tolist()
         starts += starts[-1:] * (self._block_warps + 1 - len(starts))
-        for n in range(self._block_warps * self._choose(1)[0]):
+        (is_chosen,) = self._choose(1)
+        for n in range(self._block_warps if is_chosen else 0):
             rows = np.arange(starts[n], starts[n + 1])[: self._most_steps]
             sources[rows] = (len(self.warps) << STEP_BITS) + rows - starts[n]
             lanes = np.bitwise_count(block.active[rows]).astype(np.int64)
@@ -99,7 +101,8 @@ class Sampler:
     def _choose(self, count: int) -> list[bool]:
         """Of the next so many blocks. The first have shown how long a block is."""
         if self._seen and not self._is_planned:
-            self._is_planned, waves = True, -(-self._blocks // self.wave_blocks)
+            self._is_planned = True
+            waves = ceil_div(self._blocks, self.wave_blocks)
             rows_in_a_wave = max(self._rows_seen // self._seen, 1) * self._resident
             timed = min(max(_ROWS_WANTED // rows_in_a_wave, 1), _MOST_WAVES, waves)
             self._chosen = self._chosen.union(*(self._wave(n * waves // timed) for n in range(1, timed)))

@@ -1,4 +1,4 @@
-"""One SM, cycle by cycle. It only moves instructions, and notes when; listeners.py makes figures of that.
+"""One SM, cycle by cycle. It only moves instructions, and notes when; ledger.py makes figures of that.
 
 An instruction's life, and the column of `Log` that marks the end of each stage:
 
@@ -16,13 +16,13 @@ import numpy as np
 from whystall.profile.arrays import Floats, Ints
 from whystall.sim.compiled import compiled, compiled_part
 from whystall.sim.timing.code import Code, Kind, Pipe
-from whystall.sim.timing.memory_unit import L1, Memory, serve
+from whystall.sim.timing.memory_unit import L1, MemoryUnit, serve
 from whystall.sim.timing.streams import Streams
 
 NEVER = 1 << 60
 _FORWARD, _BARRIER, _LOAD = int(Kind.FORWARD), int(Kind.BARRIER), int(Kind.LOAD)
 _FIRST_SHARED_PIPE = int(Pipe.SMALL_FP64)
-WARP, ROW, WAKES, IS_AT_BARRIER = range(4)
+OCCUPANT, ROW, WAKES, IS_AT_BARRIER = range(4)
 """The rows of `Warps.slots`."""
 
 
@@ -66,7 +66,7 @@ class Log(NamedTuple):
 
 @compiled
 def run(
-    code: Code, streams: Streams, warps: Warps, pipes: Pipes, memory: Memory, log: Log, wakes: Ints
+    code: Code, streams: Streams, warps: Warps, pipes: Pipes, memory: MemoryUnit, log: Log, wakes: Ints
 ) -> None:
     """`wakes` has a place for each scheduler: the first cycle in which it may find something to issue."""
     # From a literal 0, Numba would compile every stage a second time, for that constant.
@@ -87,9 +87,8 @@ def run(
                 slots[WAKES, slot], slots[IS_AT_BARRIER, slot] = NEVER, code.gap[instruction]
             else:
                 _prepare(code, streams, warps, log, slot, now + code.gap[instruction])
-            if slots[WAKES, slot] == NEVER and _settle(
-                code, streams, warps, log, slot - slot % warps.block_warps, now
-            ):
+            first = slot - slot % warps.block_warps
+            if slots[WAKES, slot] == NEVER and _settle(code, streams, warps, log, first, now):
                 for other in range(schedulers):
                     wakes[other] = min(wakes[other], now + 1)
             wakes[scheduler] = min(wakes[scheduler], slots[WAKES, slot])
@@ -134,7 +133,7 @@ def _issue(
     streams: Streams,
     warps: Warps,
     pipes: Pipes,
-    memory: Memory,
+    memory: MemoryUnit,
     log: Log,
     slot: int,
     scheduler: int,
@@ -167,14 +166,12 @@ def _prepare(code: Code, streams: Streams, warps: Warps, log: Log, slot: int, un
     """Finds when the slot's next instruction has its operands. A warp that has none left never wakes."""
     slots = warps.slots
     slots[WAKES, slot], slots[IS_AT_BARRIER, slot] = NEVER, 0
-    for row in range(slots[ROW, slot], streams.warp_starts[slots[WARP, slot] + 1]):
+    for row in range(slots[ROW, slot], streams.warp_starts[slots[OCCUPANT, slot] + 1]):
         instruction, ready, producer = streams.instruction[row], 0, -1
         for at in range(code.reads[instruction], code.writes[instruction]):
             if warps.ready[slot, code.registers[at]] > ready:
-                ready, producer = (
-                    warps.ready[slot, code.registers[at]],
-                    warps.producer[slot, code.registers[at]],
-                )
+                ready = warps.ready[slot, code.registers[at]]
+                producer = warps.producer[slot, code.registers[at]]
         if code.kind[instruction] != _FORWARD:
             log.unblocked[row], log.ready[row], log.producer[row] = unblocked, max(ready, unblocked), producer
             slots[ROW, slot], slots[WAKES, slot] = row, log.ready[row]
@@ -198,12 +195,10 @@ def _settle(code: Code, streams: Streams, warps: Warps, log: Log, first: int, no
     while not is_running and warps.next_warp[0] < len(log.started):
         for slot in block:
             warp = warps.next_warp[0] + slot - first
-            slots[WARP, slot], slots[ROW, slot] = warp, streams.warp_starts[warp]
+            slots[OCCUPANT, slot], slots[ROW, slot] = warp, streams.warp_starts[warp]
             # The warps of a block are set up one after another.
-            log.started[warp], log.slot[warp] = (
-                now + warps.block_start * (warp >= slots.shape[1]) + slot - first,
-                slot,
-            )
+            log.started[warp] = now + warps.block_start * (warp >= slots.shape[1]) + slot - first
+            log.slot[warp] = slot
             for register in range(warps.ready.shape[1]):
                 warps.ready[slot, register] = 0
             _prepare(code, streams, warps, log, slot, log.started[warp])

@@ -5,15 +5,16 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from whystall.hardware.gpu import Gpu
 from whystall.profile.arrays import Ints
+from whystall.sim.compiled import compiled
 from whystall.sim.memory.counting import HEADER, SECTORS, SOURCE
 from whystall.sim.stream import Operation
 from whystall.sim.timing.code import behaviour, tabulate
 from whystall.sim.timing.lowering import Lowered
 from whystall.sim.timing.ordering import order
+from whystall.sim.timing.ragged import ranges
 from whystall.sim.timing.sample import Sampler
 
 # Short branches can make any number of paths. Past this many instructions the rest keep PTX's order.
@@ -45,11 +46,11 @@ class Streamer:
         self.behaviours = [how(each.opcode) for each in self.instructions]
         self.code, self.registers = tabulate(self.instructions, self.behaviours, gpu)
         self.operations = len(operations)
+        self.operation_of = np.array([each.operation for each in self.instructions], np.int64)
+        self._has_accesses = np.array([each.has_accesses for each in self.instructions], bool)
         self._starts = np.cumsum([0, *map(len, lowered.instructions)])
-        self._texts, self._free = (
-            [each.text for each in operations],
-            max(registers - _REGISTERS_IN_USE, _LEAST_FREE),
-        )
+        self._texts = [each.text for each in operations]
+        self._free = max(registers - _REGISTERS_IN_USE, _LEAST_FREE)
         self._is_fence = (
             None if lowered.fences is None else np.isin(np.arange(len(operations)), list(lowered.fences))
         )
@@ -63,22 +64,22 @@ class Streamer:
         lowered = [self._lowered(warp.operation) for warp in sampler.warps]
         self._warps.clear()
         instruction = np.concatenate([instructions for instructions, _ in lowered])
-        lanes, sources = (
-            np.concatenate([column[rows] for column, (_, rows) in zip(columns, lowered, strict=True)])
-            for columns in ([warp.lanes for warp in sampler.warps], [warp.source for warp in sampler.warps])
+        origins = [rows for _, rows in lowered]
+        lanes = np.concatenate([warp.lanes[rows] for warp, rows in zip(sampler.warps, origins, strict=True)])
+        sources = np.concatenate(
+            [warp.source[rows] for warp, rows in zip(sampler.warps, origins, strict=True)]
         )
-        is_skipped = np.concatenate([rows for _, rows in lowered]) < 0
+        is_run = np.concatenate(origins) >= 0
         records = sampler.records[: sampler.used]
-        accesses = _record_starts(records)
+        accesses = np.empty(len(records) // HEADER, np.int64)
+        accesses = accesses[: _find_records(records, accesses)]
         accesses = accesses[np.argsort(records[accesses + SOURCE], kind="stable")]
-        has_accesses = (
-            np.array([each.has_accesses for each in self.instructions], bool)[instruction] & ~is_skipped
-        )
+        recorded, has_accesses = records[accesses + SOURCE], self._has_accesses[instruction] & is_run
         first, last = np.zeros((2, len(instruction)), np.int64)
-        first[has_accesses] = np.searchsorted(records[accesses + SOURCE], sources[has_accesses], "left")
-        last[has_accesses] = np.searchsorted(records[accesses + SOURCE], sources[has_accesses], "right")
-        starts = np.cumsum([0, *(len(rows) for _, rows in lowered)])
-        return Streams(starts, instruction, lanes * ~is_skipped, first, last, accesses, records)
+        first[has_accesses] = np.searchsorted(recorded, sources[has_accesses], "left")
+        last[has_accesses] = np.searchsorted(recorded, sources[has_accesses], "right")
+        starts = np.cumsum([0, *map(len, origins)])
+        return Streams(starts, instruction, lanes * is_run, first, last, accesses, records)
 
     def _lowered(self, operations: Ints) -> tuple[Ints, Ints]:
         """A warp's machine instructions, and the row that each comes from, or -1 if no lane runs it."""
@@ -86,9 +87,8 @@ class Streamer:
         if key not in self._warps:
             operations, origins = self._with_skipped(operations)
             counts = self._starts[operations + 1] - self._starts[operations]
-            rows, ends = np.repeat(np.arange(len(operations)), counts), np.cumsum(counts)
-            instructions = np.arange(len(rows)) + (self._starts[operations] - ends + counts)[rows]
-            positions = np.arange(len(rows))
+            rows, instructions = ranges(self._starts[operations], counts)
+            positions, ends = np.arange(len(rows)), np.cumsum(counts)
             if self._is_fence is not None:
                 fences = np.flatnonzero(self._is_fence[operations])
                 firsts, lasts = [0, *ends[fences].tolist()], [*(ends - counts)[fences].tolist(), len(rows)]
@@ -99,10 +99,10 @@ class Streamer:
         return self._warps[key]
 
     def _with_skipped(self, operations: Ints) -> tuple[Ints, Ints]:
-        counts = 1 + self._skipped[operations] * (np.diff(operations, append=0) != 1)
-        rows = np.repeat(np.arange(len(operations)), counts)
-        further = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
-        return operations[rows] + further, np.where(further, -1, rows)
+        """With those that a taken branch passes over, if it became predicates. Their rows are -1."""
+        is_taken = np.diff(operations, append=0) != 1
+        rows, issued = ranges(operations, 1 + self._skipped[operations] * is_taken)
+        return issued, np.where(issued == operations[rows], rows, -1)
 
     def _ordered_stretch(self, stretch: Ints) -> Ints:
         key = stretch.tobytes()
@@ -115,9 +115,11 @@ class Streamer:
         return self._stretches[key]
 
 
-@njit(cache=True)
-def _record_starts(records: Ints) -> Ints:
-    starts, count, at = np.empty(len(records) // HEADER, np.int64), 0, 0
+@compiled
+def _find_records(records: Ints, starts: Ints) -> int:
+    """Notes where each starts, and gives their number."""
+    count, at = 0, 0
     while at < len(records):
-        starts[count], count, at = at, count + 1, at + HEADER + records[at + SECTORS]
-    return starts[:count]
+        starts[count] = at
+        count, at = count + 1, at + HEADER + records[at + SECTORS]
+    return count

@@ -8,7 +8,7 @@ import numpy as np
 from whystall.profile.arrays import Ints
 from whystall.sim.stream import WARP, Access, Accesses, Addresses, Bits, Space
 from whystall.sim.traces.header import Header
-from whystall.sim.traces.opcodes import GENERIC, Memory
+from whystall.sim.traces.opcodes import GENERIC, AccessKind
 
 LISTED, STRIDED, STEPPED = range(3)
 """The address modes."""
@@ -21,7 +21,7 @@ _MATRIX_ROW_BYTES = 16
 class Pattern(NamedTuple):
     """What a row says ahead of its addresses."""
 
-    memory: Memory
+    kind: AccessKind
     mode: int
     lanes: int
 
@@ -37,7 +37,7 @@ class AccessList:
 
     def add(self, row: int, pattern: Pattern, text: bytes) -> None:
         """The text is the row from its first address on. Raises ValueError if it is damaged."""
-        memory, mode, lanes = pattern
+        kind, mode, lanes = pattern
         fields = text.split()
         if len(fields) < (2 if mode == STRIDED else lanes):
             raise ValueError("too few addresses")
@@ -54,10 +54,10 @@ class AccessList:
             lowest, highest = min(addresses), max(addresses)
         if lowest < 0 or highest >> 63:
             raise ValueError("an impossible address")
-        self._columns.append((row, mode, first, stride, *memory))
+        self._columns.append((row, mode, first, stride, *kind))
 
     def finish(self, active: Bits) -> Accesses:
-        columns = np.array(self._columns, np.int64).reshape(-1, 4 + len(Memory._fields))
+        columns = np.array(self._columns, np.int64).reshape(-1, 4 + len(AccessKind._fields))
         row, mode, first, stride, space, access, size, is_matrix, is_copy = columns.T.copy()
         is_active = (active[row, None] >> _LANES & 1).astype(np.bool_)
         addresses = (first[:, None] + stride[:, None] * (is_active.cumsum(axis=1) - 1)) * is_active

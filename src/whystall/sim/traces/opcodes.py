@@ -37,7 +37,7 @@ _WIDENING = re.compile(r"(F2F|I2F)(\.\w+)*?(?<!F32)(?<!F16)\.F64|F2I(\.\w+)*\.[U
 _SHAPE = re.compile(r"([HIDBQO])MMA\.(?:SP\.)?(16|8)8\d+|[HIQB]GMMA\.(?:SP\.)?64x(\d{1,3})x")
 
 
-class Memory(NamedTuple):
+class AccessKind(NamedTuple):
     space: Space
     access: Access
     size: int
@@ -46,7 +46,7 @@ class Memory(NamedTuple):
     is_copy: bool
 
 
-def memory_of(opcode: str) -> Memory | None:
+def access_kind(opcode: str) -> AccessKind | None:
     base, *modifiers = opcode.split(".")
     if base not in _MEMORY:
         return None
@@ -58,7 +58,7 @@ def memory_of(opcode: str) -> Memory | None:
         size = int(width[1]) // 8 * int(width[2] or 1) if width else 4
     if size > _WIDEST_ACCESS:
         raise ValueError("an impossible width")
-    return Memory(*_MEMORY[base], size, is_matrix, is_copy=base == "LDGSTS")
+    return AccessKind(*_MEMORY[base], size, is_matrix, is_copy=base == "LDGSTS")
 
 
 def has_untraced_traffic(opcode: str) -> bool:
@@ -80,8 +80,8 @@ def registers_written(opcode: str, results: list[str]) -> tuple[str, ...]:
 
 
 def _result_words(opcode: str) -> int:
-    if memory := memory_of(opcode):
-        return max(memory.size // 4, 1)
+    if kind := access_kind(opcode):
+        return max(kind.size // 4, 1)
     if shape := _SHAPE.match(opcode):
         if opcode.startswith("HMMA.884"):
             # Volta computes a product in steps of two registers each.

@@ -58,13 +58,13 @@ class Rows:
             raise ValueError("a wrong number of registers")
         mask = int(found["mask"], 16)
         code = self._number(int(found["pc"], 16), line, found["opcode"], results, sources) << MASK_BITS | mask
-        memory = opcodes.memory_of(found["opcode"])
-        if not (memory and mask and int(found["width"])):
+        kind = opcodes.access_kind(found["opcode"])
+        if not (kind and mask and int(found["width"])):
             return code, None
         mode = int(found["next"] or -1)
         if mode not in (LISTED, STRIDED, STEPPED):
             raise ValueError("an unknown address mode")
-        return code, Pattern(memory, mode, mask.bit_count())
+        return code, Pattern(kind, mode, mask.bit_count())
 
     def _number(self, pc: int, line: int, opcode: str, results: list[str], sources: list[str]) -> int:
         text = f"{opcode} {', '.join(results + sources)}".rstrip()
@@ -75,7 +75,7 @@ class Rows:
             frame = Frame(kernel, f"(source of {short_name(kernel)})", line) if line else Frame(kernel)
             reads, writes = opcodes.registers_read(sources), opcodes.registers_written(opcode, results)
             self.operations.append(Operation(text, (frame,), pc, reads, writes))
-            if (memory := opcodes.memory_of(opcode)) and memory.is_copy:
+            if (kind := opcodes.access_kind(opcode)) and kind.is_copy:
                 self.copies.append(number)
             if opcodes.has_untraced_traffic(opcode):
                 self.untraced.add(opcode.partition(".")[0])

@@ -46,7 +46,9 @@ class Trace:
                 if (count := count + 1) > self.launch.blocks:
                     raise lines.error(f"there are more blocks than the grid's {self.launch.blocks}")
                 yield _merge_copies(self._block(lines), self._rows.copies)
-        self._caveats += [each for each in self._gaps(count) if each not in self._caveats]
+        if self._rows.untraced:
+            used = f"{short_name(self.launch.name)} uses {', '.join(sorted(self._rows.untraced))}"
+            self._caveats.append(Caveat("not-counted", f"{used}, whose memory traffic is not in the counts."))
 
     def _block(self, lines: "_Lines") -> TracedBlock:
         codes: list[int] = []
@@ -81,14 +83,6 @@ class Trace:
             except ValueError:
                 raise lines.unexpected("an instruction", texts[n].strip(), len(texts) - 1 - n) from None
         return codes
-
-    def _gaps(self, blocks: int) -> Iterator[Caveat]:
-        if blocks < self.launch.blocks:
-            held = f"{self.path} holds only {blocks} of the grid's {self.launch.blocks} blocks"
-            yield Caveat("truncated", f"{held}. The counts are of those.")
-        if self._rows.untraced:
-            used = f"{short_name(self.launch.name)} uses {', '.join(sorted(self._rows.untraced))}"
-            yield Caveat("not-counted", f"{used}, whose memory traffic is not in the counts.")
 
 
 class _Lines:

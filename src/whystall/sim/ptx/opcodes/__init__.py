@@ -13,7 +13,7 @@ from whystall.sim.ptx.opcodes import (
     warps,
 )
 from whystall.sim.ptx.opcodes.form import Form
-from whystall.sim.ptx.opcodes.transfers import fragments
+from whystall.sim.ptx.opcodes.matrix_transfers import fragments
 from whystall.symbols.ptx import Instruction
 
 __all__ = ["computation", "fragments"]

@@ -6,12 +6,12 @@ from typing import cast
 import numpy as np
 
 from whystall.sim.ptx.computation import DTYPES, Computation, UnsupportedError, Values
-from whystall.sim.ptx.opcodes.form import FLOATS, HALVES, INTEGERS, UNTYPED, Decoder, Form, Operation
+from whystall.sim.ptx.opcodes.form import FLOATS, HALVES, INTEGERS, UNTYPED, ArrayFunction, Decoder, Form
 from whystall.sim.ptx.opcodes.formats import flushed, narrowed, widened
 from whystall.sim.ptx.opcodes.packing import join, split
 
 _COMPARABLE = (*UNTYPED, *INTEGERS, *FLOATS)
-ORDERINGS: dict[str, Operation] = {
+ORDERINGS: dict[str, ArrayFunction] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -19,7 +19,7 @@ ORDERINGS: dict[str, Operation] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_UNSIGNED: dict[str, Operation] = {
+_UNSIGNED: dict[str, ArrayFunction] = {
     **ORDERINGS,
     "lo": np.less,
     "ls": np.less_equal,
@@ -27,7 +27,7 @@ _UNSIGNED: dict[str, Operation] = {
     "hs": np.greater_equal,
 }
 # Those that end in u hold too when either side is NaN.
-_FLOATING: dict[str, Operation] = {
+_FLOATING: dict[str, ArrayFunction] = {
     **ORDERINGS,
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
@@ -40,7 +40,7 @@ _FLOATING: dict[str, Operation] = {
     "nan": lambda a, b: (a != a) | (b != b),
 }
 _COMBINATIONS = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
-_CLASSES: dict[str, Operation] = {
+_CLASSES: dict[str, ArrayFunction] = {
     "finite": np.isfinite,
     "infinite": np.isinf,
     "number": lambda a: a == a,
@@ -56,7 +56,7 @@ def _is_subnormal(a: Values) -> Values:
     return is_subnormal
 
 
-def _comparison(form: Form, element: str) -> Operation:
+def _comparison(form: Form, element: str) -> ArrayFunction:
     choices = _FLOATING if element in FLOATS else ORDERINGS if element.startswith("s") else _UNSIGNED
     compare = choices[form.one_of(choices)]
     if element in ("f16", "f32") and form.has("ftz"):
@@ -102,7 +102,7 @@ def _set(form: Form) -> Computation:
     else:
         choices = np.array([0, 1 if result == "f32" else -1]).astype(np.uint16 if is_pair else DTYPES[result])
     outcomes = _outcomes(form, kind, 1 + is_pair)
-    decide = cast(Operation, outcomes.apply)
+    decide = cast(ArrayFunction, outcomes.apply)
 
     def apply_to_pair(*sources: Values) -> Values:
         return join([choices.take(half) for half in decide(*sources)]).view(DTYPES[result])

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from whystall.sim.ptx.computation import DTYPES, Computation, Values
-from whystall.sim.ptx.opcodes.form import FLOATS, HALVES, Decoder, Form, Operation, alike, plain
+from whystall.sim.ptx.opcodes.form import FLOATS, HALVES, ArrayFunction, Decoder, Form, alike, plain
 from whystall.sim.ptx.opcodes.formats import flushed, narrowed, rectified, saturated, widened
 from whystall.sim.ptx.opcodes.packing import on_each, unsigned
 from whystall.sim.ptx.opcodes.rounding import ROUNDINGS, rounded
@@ -13,7 +13,7 @@ from whystall.sim.ptx.opcodes.rounding import ROUNDINGS, rounded
 _WIDE = ("f32", "f64")
 
 
-def _finished(form: Form, kind: str, sources: int, operate: Operation) -> Computation:
+def _finished(form: Form, kind: str, sources: int, operate: ArrayFunction) -> Computation:
     """Adds what the opcodes share. Halves come to `operate` as f32, where a first rounding is harmless."""
     element = kind.removesuffix("x2")
     flushes = form.has("ftz")
@@ -28,11 +28,11 @@ def _finished(form: Form, kind: str, sources: int, operate: Operation) -> Comput
     return alike(kind, sources, operate if kind == element else on_each(DTYPES[element], operate))
 
 
-def _then(first: Operation, second: Operation) -> Operation:
+def _then(first: ArrayFunction, second: ArrayFunction) -> ArrayFunction:
     return lambda *sources: second(first(*sources))
 
 
-def _flushing(operate: Operation, kind: str) -> Operation:
+def _flushing(operate: ArrayFunction, kind: str) -> ArrayFunction:
     def apply(*sources: Values) -> Values:
         result = operate(*(flushed(source, kind) for source in sources))
         # Only what is still subnormal after rounding is flushed.
@@ -41,7 +41,7 @@ def _flushing(operate: Operation, kind: str) -> Operation:
     return apply
 
 
-def _on_halves(operate: Operation, kind: str) -> Operation:
+def _on_halves(operate: ArrayFunction, kind: str) -> ArrayFunction:
     return lambda *sources: narrowed(operate(*(widened(source, kind) for source in sources)), kind)
 
 
@@ -91,7 +91,7 @@ def _root_or_reciprocal(operate: np.ufunc, form: Form) -> Computation:
     return _finished(form, kind, 1, rounded(None if precision == "approx" else precision, operate))
 
 
-def _approximate(kinds: tuple[str, ...], operate: Operation, form: Form) -> Computation:
+def _approximate(kinds: tuple[str, ...], operate: ArrayFunction, form: Form) -> Computation:
     form.one_of(("approx",))
     return _finished(form, form.one_of(kinds), 1, operate)
 

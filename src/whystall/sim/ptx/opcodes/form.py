@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import TypeAlias
 
-from whystall.sim.ptx.computation import DTYPES, Computation, UnsupportedError, Values
-from whystall.symbols.ptx import Instruction, flattened
+from whystall.sim.ptx.computation import DTYPES, Computation, UnsupportedError, Values, results_and_sources
+from whystall.symbols.ptx import Instruction
 
 SIGNED = ("s16", "s32", "s64")
 INTEGERS = ("u16", "u32", "u64", *SIGNED)
@@ -16,8 +16,7 @@ FLOATS = ("f32", "f64", *HALVES)
 class Form:
     def __init__(self, instruction: Instruction) -> None:
         self.opcode, self.operands = instruction.opcode, instruction.operands
-        self.results = len(list(flattened(self.operands[:1])))
-        self.sources = len(list(flattened(self.operands[1:])))
+        self.results, self.sources = map(len, results_and_sources(instruction))
         self.has_float_type = any(modifier in FLOATS for modifier in instruction.modifiers)
         self._left = list(instruction.modifiers)
 
@@ -42,15 +41,15 @@ class Form:
 
 
 Decoder: TypeAlias = Callable[[Form], Computation]
-Operation: TypeAlias = Callable[..., Values]
+ArrayFunction: TypeAlias = Callable[..., Values]
 
 
-def alike(kind: str, sources: int, apply: Operation) -> Computation:
+def alike(kind: str, sources: int, apply: ArrayFunction) -> Computation:
     """One whose result and sources all have the same type."""
     return Computation((kind,), (kind,) * sources, apply)
 
 
-def plain(kinds: Collection[str], sources: int, apply: Operation) -> Decoder:
+def plain(kinds: Collection[str], sources: int, apply: ArrayFunction) -> Decoder:
     """For an opcode with no modifier but its type."""
     return lambda form: alike(form.one_of(kinds), sources, apply)
 

@@ -7,7 +7,7 @@ import numba
 from numba.extending import intrinsic
 
 from whystall.sim.ptx.computation import DTYPES
-from whystall.sim.ptx.opcodes.form import Operation
+from whystall.sim.ptx.opcodes.form import ArrayFunction
 
 
 def _type_fma(context: Any, a: Any, b: Any, c: Any) -> Any:
@@ -22,9 +22,9 @@ def _multiply_add(a: float, b: float, c: float) -> Any:
 
 
 @cache
-def fused_multiply_add(kind: str) -> Operation:
+def fused_multiply_add(kind: str) -> ArrayFunction:
     """For f32 or f64."""
     real = DTYPES[kind].name
     vectorize: Any = numba.vectorize
-    compiled: Operation = vectorize([f"{real}({real}, {real}, {real})"], cache=True)(_multiply_add).ufunc
+    compiled: ArrayFunction = vectorize([f"{real}({real}, {real}, {real})"], cache=True)(_multiply_add).ufunc
     return compiled

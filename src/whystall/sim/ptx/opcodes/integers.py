@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from whystall.sim.ptx.computation import DTYPES, Computation, UnsupportedError, Values
-from whystall.sim.ptx.opcodes.form import INTEGERS, SIGNED, Decoder, Form, Operation, alike, plain, width
+from whystall.sim.ptx.opcodes.form import INTEGERS, SIGNED, ArrayFunction, Decoder, Form, alike, plain, width
 from whystall.sim.ptx.opcodes.packing import on_each, split, unsigned
 
 _PAIRS = ("u16x2", "s16x2")
@@ -52,7 +52,7 @@ def _borrow(a: Values, b: Values) -> tuple[Values, Values]:
     return a - b, a < b
 
 
-def _product(part: str, kind: str) -> Operation:
+def _product(part: str, kind: str) -> ArrayFunction:
     if part == "lo":
         return np.multiply
     if width(kind) == 64:
@@ -84,7 +84,7 @@ def _signed_high_half(a: Values, b: Values) -> Values:
     return high
 
 
-def _product_of_24_bits(part: str) -> Operation:
+def _product_of_24_bits(part: str) -> ArrayFunction:
     def multiply(a: Values, b: Values) -> Values:
         product = (a << 8 >> 8).astype(np.int64) * (b << 8 >> 8)
         return (product >> 16 if part == "hi" else product).astype(a.dtype)
@@ -125,7 +125,7 @@ def _quotient(a: Values, b: Values) -> Values:
 def _extreme(choose: np.ufunc, form: Form) -> Computation:
     kind = form.one_of((*INTEGERS, *_PAIRS))
     rectifies = kind in ("s32", "s16x2") and form.has("relu")
-    apply: Operation = (lambda a, b: np.maximum(choose(a, b), 0)) if rectifies else choose
+    apply: ArrayFunction = (lambda a, b: np.maximum(choose(a, b), 0)) if rectifies else choose
     return alike(kind, 2, on_each(DTYPES[kind[:3]], apply) if kind in _PAIRS else apply)
 
 

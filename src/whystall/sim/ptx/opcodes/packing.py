@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from whystall.sim.ptx.computation import Values
-from whystall.sim.ptx.opcodes.form import Operation
+from whystall.sim.ptx.opcodes.form import ArrayFunction
 
 
 def unsigned(values: Values) -> Values:
@@ -29,7 +29,7 @@ def join(parts: Sequence[Values]) -> Values:
     return whole
 
 
-def on_each(part: DTypeLike, apply: Operation) -> Operation:
+def on_each(part: DTypeLike, apply: ArrayFunction) -> ArrayFunction:
     """Applies an operation to each part of its sources, and packs the results."""
     return lambda *sources: join(
         [apply(*parts) for parts in zip(*(split(source, part) for source in sources), strict=True)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from whystall.sim.ptx.computation import DTYPES, Computation, UnsupportedError, Values
 from whystall.sim.ptx.opcodes import layouts
-from whystall.sim.ptx.opcodes.form import Decoder, Form, Operation
+from whystall.sim.ptx.opcodes.form import ArrayFunction, Decoder, Form
 from whystall.sim.ptx.opcodes.formats import widened
 from whystall.sim.ptx.opcodes.layouts import ELEMENTS, Layout
 from whystall.sim.ptx.opcodes.rounding import ROUNDINGS, rounded
@@ -94,7 +94,7 @@ def _reader(layout: Layout) -> Callable[[Sequence[Values]], Values]:
     return read
 
 
-def _multiply_add(form: Form, kind: str) -> Operation:
+def _multiply_add(form: Form, kind: str) -> ArrayFunction:
     if kind == "f64":
         from whystall.sim.ptx.opcodes.fused import fused_multiply_add
 

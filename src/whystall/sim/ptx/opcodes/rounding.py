@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 from whystall.sim.ptx.computation import UnsupportedError, Values
-from whystall.sim.ptx.opcodes.form import Operation
+from whystall.sim.ptx.opcodes.form import ArrayFunction
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 
@@ -16,7 +16,7 @@ _ARM = {"rn": 0, "rp": 0x400000, "rm": 0x800000, "rz": 0xC00000}
 _MODES = {"x86_64": _X86, "aarch64": _ARM, "arm64": _ARM}
 
 
-def rounded(rounding: str | None, operate: Operation) -> Operation:
+def rounded(rounding: str | None, operate: ArrayFunction) -> ArrayFunction:
     """`operate` must round only once. The mode belongs to the calling thread, and is restored at once."""
     if rounding is None or rounding == "rn":
         return operate

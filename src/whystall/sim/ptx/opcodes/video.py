@@ -4,10 +4,10 @@ import numpy as np
 
 from whystall.sim.ptx.computation import DTYPES, Computation, UnsupportedError, Values
 from whystall.sim.ptx.opcodes.comparisons import ORDERINGS
-from whystall.sim.ptx.opcodes.form import Decoder, Form, Operation
+from whystall.sim.ptx.opcodes.form import ArrayFunction, Decoder, Form
 from whystall.sim.ptx.opcodes.packing import join, split, unsigned
 
-_OPERATIONS: dict[str, Operation] = {
+_OPERATIONS: dict[str, ArrayFunction] = {
     "vadd": np.add,
     "vsub": np.subtract,
     "vavrg": lambda a, b: a + b + (a + b >= 0) >> 1,

@@ -5,17 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from whystall.sim.ptx.computation import DTYPES, Computation, Values
-from whystall.sim.ptx.opcodes.form import Decoder, Form, Operation
+from whystall.sim.ptx.opcodes.form import ArrayFunction, Decoder, Form
 
-LANES = np.arange(32, dtype=np.int32)
+_LANES = np.arange(32, dtype=np.int32)
 
-_SOURCE_LANES: dict[str, Operation] = {
-    "up": lambda operand, segment: LANES - operand,
-    "down": lambda operand, segment: LANES + operand,
-    "bfly": lambda operand, segment: LANES ^ operand,
-    "idx": lambda operand, segment: LANES & segment | operand & ~segment,
+_SOURCE_LANES: dict[str, ArrayFunction] = {
+    "up": lambda operand, segment: _LANES - operand,
+    "down": lambda operand, segment: _LANES + operand,
+    "bfly": lambda operand, segment: _LANES ^ operand,
+    "idx": lambda operand, segment: _LANES & segment | operand & ~segment,
 }
-_VOTES: dict[str, Operation] = {
+_VOTES: dict[str, ArrayFunction] = {
     "ballot": lambda ayes, voters: ayes,
     "any": lambda ayes, voters: ayes != 0,
     "all": lambda ayes, voters: ayes == voters,
@@ -73,8 +73,8 @@ def _shuffle(form: Form) -> Computation:
         operand, control = _compact(operand) & 31, _compact(control)
         segment = control >> 8 & 31
         wanted = source_lane(operand, segment)
-        is_valid = is_within(wanted, LANES & segment | control & 31 & ~segment)
-        lanes, values = np.where(is_valid, wanted, LANES), _spread(values, active)
+        is_valid = is_within(wanted, _LANES & segment | control & 31 & ~segment)
+        lanes, values = np.where(is_valid, wanted, _LANES), _spread(values, active)
         if lanes.ndim == 1:
             return [values.take(lanes, axis=1), is_valid]
         return [values.take(lanes + 32 * np.arange(len(values))[:, None]), is_valid]

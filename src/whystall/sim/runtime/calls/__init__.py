@@ -3,7 +3,6 @@
 import re
 
 from whystall.sim.runtime.calls import allocation, copies, devices, kernels, modules, streams
-from whystall.sim.runtime.calls.table import Handler
 
 CALLS = allocation.CALLS | copies.CALLS | devices.CALLS | kernels.CALLS | modules.CALLS | streams.CALLS
 VARIANTS = ("", "_ptsz", "_ptds", "_v2", "_v2_ptsz")
@@ -12,7 +11,3 @@ VARIANTS = ("", "_ptsz", "_ptds", "_v2", "_v2_ptsz")
 
 def plain_name(symbol: str) -> str:
     return re.sub(r"(_v\d)?(_ptsz|_ptds)?$", "", symbol)
-
-
-def handler_of(symbol: str) -> Handler | None:
-    return CALLS.get(plain_name(symbol))

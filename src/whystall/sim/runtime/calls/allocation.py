@@ -2,8 +2,9 @@
 
 from whystall.sim.faults import DeviceError
 from whystall.sim.runtime.calls.table import Calls
-from whystall.sim.runtime.state import Memory, State
+from whystall.sim.runtime.state import MemoryType, State
 from whystall.sim.runtime.statuses import CallError, Status
+from whystall.sim.sizes import round_up
 
 CALLS = Calls()
 _PITCH_ALIGNMENT = 512
@@ -14,26 +15,27 @@ def _free_bytes(state: State) -> int:
     return state.device.gpu.memory_bytes - state.device_bytes
 
 
-def _allocate(state: State, size: int, kind: Memory) -> int:
+def _allocate(state: State, size: int, kind: MemoryType) -> int:
     if not size:
         return 0
-    fits = kind != Memory.DEVICE or size <= _free_bytes(state)
+    fits = kind != MemoryType.DEVICE or size <= _free_bytes(state)
     if not fits or (address := state.device.heap.allocate(size)) is None:
         raise CallError(
             Status.MEMORY_ALLOCATION, f"the {state.device.gpu.name} has no room for {size:,} bytes"
         )
     state.allocations[address] = kind
-    state.device_bytes += size * (kind == Memory.DEVICE)
+    if kind == MemoryType.DEVICE:
+        state.device_bytes += size
     return address
 
 
 def release(state: State, address: int) -> None:
-    if state.allocations.pop(address) == Memory.DEVICE:
+    if state.allocations.pop(address) == MemoryType.DEVICE:
         state.device_bytes -= len(state.device.heap.allocation_at(address) or ())
     state.device.heap.free(address)
 
 
-def _free(state: State, address: int, *kinds: Memory) -> None:
+def _free(state: State, address: int, *kinds: MemoryType) -> None:
     if (kind := state.allocations.get(address)) in kinds:
         release(state, address)
     elif address:
@@ -41,48 +43,48 @@ def _free(state: State, address: int, *kinds: Memory) -> None:
         raise CallError(Status.INVALID_VALUE, f"{state.device.heap.describe(address)} {problem}")
 
 
-def _kind_at(state: State, address: int) -> Memory:
+def _kind_at(state: State, address: int) -> MemoryType:
     if (found := state.device.heap.allocation_at(address)) is None:
-        return Memory.UNREGISTERED
+        return MemoryType.UNREGISTERED
     is_managed = found.start in state.managed_variables
-    return state.allocations.get(found.start, Memory.MANAGED if is_managed else Memory.DEVICE)
+    return state.allocations.get(found.start, MemoryType.MANAGED if is_managed else MemoryType.DEVICE)
 
 
 @CALLS.answers("cudaMalloc", "cudaMallocAsync", "cudaMallocFromPoolAsync")
 def allocate_device(state: State, result: int, size: int) -> None:
-    state.give(result, "P", _allocate(state, size, Memory.DEVICE))
+    state.give(result, "P", _allocate(state, size, MemoryType.DEVICE))
 
 
 @CALLS.answers("cudaMallocManaged")
 def allocate_managed(state: State, result: int, size: int) -> None:
-    state.give(result, "P", _allocate(state, size, Memory.MANAGED))
+    state.give(result, "P", _allocate(state, size, MemoryType.MANAGED))
 
 
 @CALLS.answers("cudaMallocHost", "cudaHostAlloc")
 def allocate_pinned(state: State, result: int, size: int) -> None:
-    state.give(result, "P", _allocate(state, size, Memory.PINNED))
+    state.give(result, "P", _allocate(state, size, MemoryType.PINNED))
 
 
 @CALLS.answers("cudaMallocPitch")
 def allocate_rows(state: State, result: int, pitch_result: int, width: int, height: int) -> None:
-    pitch = -(-width // _PITCH_ALIGNMENT) * _PITCH_ALIGNMENT
+    pitch = round_up(width, _PITCH_ALIGNMENT)
     allocate_device(state, result, pitch * height)
     state.give(pitch_result, "N", pitch % 2**64)
 
 
 @CALLS.answers("cudaFree", "cudaFreeAsync")
 def free_device(state: State, address: int) -> None:
-    _free(state, address, Memory.DEVICE, Memory.MANAGED)
+    _free(state, address, MemoryType.DEVICE, MemoryType.MANAGED)
 
 
 @CALLS.answers("cudaFreeHost")
 def free_pinned(state: State, address: int) -> None:
-    _free(state, address, Memory.PINNED)
+    _free(state, address, MemoryType.PINNED)
 
 
 @CALLS.answers("cudaHostGetDevicePointer")
 def device_pointer(state: State, result: int, address: int) -> None:
-    if _kind_at(state, address) == Memory.UNREGISTERED:
+    if _kind_at(state, address) == MemoryType.UNREGISTERED:
         raise DeviceError("simulated kernels reach host memory only if it is from cudaHostAlloc")
     state.give(result, "P", address)
 
@@ -90,7 +92,8 @@ def device_pointer(state: State, result: int, address: int) -> None:
 @CALLS.answers("cudaPointerGetAttributes")
 def pointer_attributes(state: State, result: int, address: int) -> None:
     kind = _kind_at(state, address)
-    on_device, on_host = address * (kind != Memory.UNREGISTERED), address * (kind != Memory.DEVICE)
+    on_device = 0 if kind == MemoryType.UNREGISTERED else address
+    on_host = 0 if kind == MemoryType.DEVICE else address
     state.give(result, "iiPP", kind, 0 if kind else _NO_DEVICE, on_device, on_host)
 
 

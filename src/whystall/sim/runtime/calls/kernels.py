@@ -1,6 +1,5 @@
 """Launches, and questions about kernels."""
 
-import sys
 from math import prod
 
 from whystall.sim.faults import DeviceError, LaunchError
@@ -73,8 +72,6 @@ def _launch(state: State, configuration: int, stub: int, pointers: int, *, is_co
         )
     except LaunchError as error:
         raise CallError(Status.INVALID_CONFIGURATION, str(error)) from None
-    finally:
-        sys.stderr.flush()
 
 
 @CALLS.answers("cudaFuncGetAttributes")
@@ -84,7 +81,7 @@ def attributes_of(state: State, result: int, stub: int) -> None:
     constant_bytes = sum(each.size for each in module.variables.values() if each.space == "const")
     sizes = needs.shared_bytes, constant_bytes, needs.local_bytes
     # Thrust picks its block sizes by the PTX version, and they must be those that were compiled.
-    versions = module.target, max(state.architecture, module.target)
+    versions = module.target, max(state.device.architecture, module.target)
     limit, no_carveout = _shared_limit(state, stub), -1
     state.give(
         result, "3N4i4x2i88x", *sizes, needs.max_threads, needs.registers, *versions, limit, no_carveout

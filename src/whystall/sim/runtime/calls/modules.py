@@ -36,7 +36,7 @@ def _ptx_at(state: State, wrapper: int) -> str:
     magic, _, header_size, size = state.program.unpack(start, fat_binary.HEADER)
     if magic != fat_binary.MAGIC:
         raise DeviceError(f"the device code in {state.name} is of an unknown format")
-    text = fat_binary.ptx_of(state.program.read(start + header_size, size), state.architecture)
+    text = fat_binary.ptx_of(state.program.read(start + header_size, size), state.device.architecture)
     if text is None:
         raise DeviceError(f"{state.name} holds no PTX, only machine code. Build it with -arch=compute_75")
     return text

@@ -17,7 +17,7 @@ _AWAITING = {"EXIT": "drain", "MEMBAR": "membar", "BAR": "barrier"}
 _FIXED_PART_OF_BRANCH = 5
 
 
-class Listeners:
+class Ledger:
     """Columns are of the rows that were issued."""
 
     def __init__(self, streamer: Streamer, streams: Streams, log: Log, schedulers: int) -> None:
@@ -25,23 +25,18 @@ class Listeners:
         self._code, self._streams, self._log = streamer.code, streams, log
         self._schedulers, self._operations = schedulers, streamer.operations
         self._rows = rows = np.flatnonzero(self._code.kind[streams.instruction] != Kind.FORWARD)
-        self._instruction, self._issued, self._done = (
-            streams.instruction[rows],
-            log.issued[rows],
-            log.done[rows],
-        )
+        self._instruction, self._lanes = streams.instruction[rows], streams.lanes[rows].astype(float)
+        self._issued, self._done = log.issued[rows], log.done[rows]
         self._warp = np.searchsorted(streams.warp_starts, rows, "right") - 1
         self._is_first = np.diff(self._warp, prepend=-1) != 0
-        self._operation_of = np.array([each.operation for each in self._instructions], np.int64)
+        self._operation_of = streamer.operation_of
         self.issues, self.cycles = len(rows), int(self._issued.max(initial=0)) + 1
 
     def stalls(self) -> dict[str, Floats]:
         """By reason and operation, every cycle of every warp."""
         log, rows, own = self._log, self._rows, self._instruction
-        previous, since = (
-            np.roll(own, 1),
-            np.where(self._is_first, log.unblocked[rows], np.roll(self._issued, 1) + 1),
-        )
+        previous = np.roll(own, 1)
+        since = np.where(self._is_first, log.unblocked[rows], np.roll(self._issued, 1) + 1)
         gap, throttled = log.unblocked[rows] - since, log.throttled[rows]
         bases = [each.opcode.partition(".")[0] for each in self._instructions]
         is_branch = np.array([unit_of(base) == "control" for base in bases])[previous]
@@ -49,12 +44,10 @@ class Listeners:
         found: dict[str, Floats] = {}
 
         def book(reasons: Sequence[str], which: Ints, at: Ints, cycles: Ints) -> None:
+            """Each row's cycles go to `reasons[which]`, at the instruction `at`."""
             names, numbers = np.unique(reasons, return_inverse=True)
-            table = sum_by(
-                numbers[which] * self._operations + self._operation_of[at],
-                cycles.astype(float),
-                len(names) * self._operations,
-            )
+            cells = numbers[which] * self._operations + self._operation_of[at]
+            table = sum_by(cells, cycles.astype(float), len(names) * self._operations)
             for name, row in zip(names.tolist(), table.reshape(len(names), -1), strict=True):
                 found[name] = found.get(name, 0) + row
 
@@ -73,17 +66,13 @@ class Listeners:
         names, numbers = np.unique(reasons, return_inverse=True)
         waiter, producer = self._operation_of[self._instruction], self._operation_of[self._producer]
         shape = (self._operations, len(names), self._operations)
-        keys, inverse = np.unique(
-            np.ravel_multi_index((waiter, numbers[which], producer), shape)[waited > 0], return_inverse=True
+        cells = np.ravel_multi_index((waiter, numbers[which], producer), shape)
+        keys, inverse = np.unique(cells[waited > 0], return_inverse=True)
+        cycles = sum_by(inverse, waited[waited > 0].astype(float), len(keys))
+        waiters, kinds, producers = np.unravel_index(keys, shape)
+        return list(
+            zip(waiters.tolist(), names[kinds].tolist(), producers.tolist(), cycles.tolist(), strict=True)
         )
-        columns = (
-            *np.unravel_index(keys, shape),
-            sum_by(inverse, waited[waited > 0].astype(float), len(keys)),
-        )
-        return [
-            (w, str(names[r]), p, cycles)
-            for w, r, p, cycles in zip(*(c.tolist() for c in columns), strict=True)
-        ]
 
     def latencies(self) -> tuple[Floats, Floats]:
         """By operation, times lanes: all, and those in which the warp's scheduler fed no pipe.
@@ -95,19 +84,14 @@ class Listeners:
         lengths = np.maximum(self._code.cycles[self._instruction] * is_own_pipe, 1)
         for n in range(self._schedulers):
             ours = scheduler == n
-            busy = _Coverage(self._issued[ours], self._issued[ours] + lengths[ours])
-            exposed[ours] = (self._done - self._issued)[ours] - (
-                busy.before(self._done[ours]) - busy.before(self._issued[ours])
-            )
-        lanes, operation = (
-            self._streams.lanes[self._rows].astype(float),
-            self._operation_of[self._instruction],
+            issued, done = self._issued[ours], self._done[ours]
+            busy = _Coverage(issued, issued + lengths[ours])
+            exposed[ours] = done - issued - (busy.before(done) - busy.before(issued))
+        operation, whole = self._operation_of[self._instruction], self._done - self._issued
+        return (
+            sum_by(operation, self._lanes * whole, self._operations),
+            sum_by(operation, self._lanes * exposed, self._operations),
         )
-        whole, hidden = (
-            sum_by(operation, lanes * cycles, self._operations)
-            for cycles in (self._done - self._issued, exposed)
-        )
-        return whole, hidden
 
     def executions(self) -> Floats:
         """By machine instruction."""
@@ -117,29 +101,31 @@ class Listeners:
         """How many cycles saw 1, 2, 3 ... instructions complete."""
         return np.bincount(np.unique(self._done, return_counts=True)[1])[1:].astype(float)
 
+    @cached_property
     def warp_cycles(self) -> float:
         return float((self._ends - self._log.started)[self._has_rows].sum())
 
     def resident_before(self, times: Floats) -> Floats:
         """The cycles of all schedulers up to each time in which they held a warp."""
-        return np.asarray(
-            sum(self._resident(self._scheduler == n).before(times) for n in range(self._schedulers))
-        )
+        return np.asarray(sum(each.before(times) for each in self._by_scheduler))
 
+    @cached_property
     def sm_active(self) -> float:
+        """The cycles in which the SM held a warp."""
         return float(self._resident(self._has_rows).before(np.array([self.cycles]))[0])
 
     def issued_before(self, times: Floats) -> tuple[Floats, Floats]:
         """Instructions and their lanes."""
-        part = np.searchsorted(times, self._issued, "right")
-        lanes = self._streams.lanes[self._rows].astype(float)
-        first, second = (
-            np.cumsum(sum_by(part, each, len(times) + 1))[:-1] for each in (np.ones(self.issues), lanes)
-        )
-        return first, second
+        part, size = np.searchsorted(times, self._issued, "right"), len(times) + 1
+        issued, lanes = sum_by(part, np.ones(self.issues), size), sum_by(part, self._lanes, size)
+        return np.cumsum(issued[:-1]), np.cumsum(lanes[:-1])
 
     def _resident(self, warps: Mask) -> "_Coverage":
         return _Coverage(self._log.started[warps & self._has_rows], self._ends[warps & self._has_rows])
+
+    @cached_property
+    def _by_scheduler(self) -> list["_Coverage"]:
+        return [self._resident(self._scheduler == n) for n in range(self._schedulers)]
 
     @cached_property
     def _ends(self) -> Ints:
@@ -164,9 +150,8 @@ class Listeners:
         """Reasons, and which of them each row's wait for its operands has: its producer's, or its own."""
         own = [_AWAITING.get(each.opcode.partition(".")[0], "") for each in self._instructions]
         has_own = np.array(list(map(bool, own)))[self._instruction]
-        return [how.awaited_as for how in self._behaviours] + own, np.where(
-            has_own, self._instruction + len(own), self._producer
-        )
+        reasons = [how.awaited_as for how in self._behaviours] + own
+        return reasons, np.where(has_own, self._instruction + len(own), self._producer)
 
 
 class _Coverage:
@@ -176,8 +161,11 @@ class _Coverage:
         order = np.argsort(starts, kind="stable")
         reached = np.maximum.accumulate(np.append(0.0, ends[order]))
         fresh = np.maximum(starts[order], reached[:-1])
-        self._times = np.append(0, np.stack([fresh, reached[1:]], axis=1))
-        self._covered = np.cumsum(np.append(0, np.stack([0 * fresh, reached[1:] - fresh], axis=1)))
+        # From 0 on, the times at which a covered stretch starts and ends by turns
+        self._times, lengths = np.zeros((2, 2 * len(order) + 1))
+        self._times[1::2], self._times[2::2] = fresh, reached[1:]
+        lengths[2::2] = reached[1:] - fresh
+        self._covered = np.cumsum(lengths)
 
     def before(self, times: Ints | Floats) -> Floats:
         return np.asarray(np.interp(times, self._times, self._covered))

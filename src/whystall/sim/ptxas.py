@@ -1,0 +1,58 @@
+"""Registers and spills, which PTX does not show, from NVIDIA's assembler."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from whystall.sim import cache
+from whystall.sim.tools import run_tool
+from whystall.symbols.toolkit import find_program
+
+OLDEST_TARGET = 75
+_TARGET = re.compile(r"^([ \t]*+\.target\s+sm_)(\d+[af]?)", re.MULTILINE)
+_REGISTER_LIMIT = re.compile(r"^// ptxas (-maxrregcount=\d{1,4})$", re.MULTILINE)
+_FRAME = r"\s+\d+ bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
+
+
+class Assembled(NamedTuple):
+    registers: int
+    spill_stores: int
+    """In bytes of the kernel's code, as `ptxas -v` prints them. So are the loads."""
+    spill_loads: int
+
+
+def with_register_limit(ptx_text: str, registers: int) -> str:
+    """PTX has no place for -maxrregcount, so a comment at its end carries that to `assembled`."""
+    return f"{ptx_text}\n// ptxas -maxrregcount={registers}\n"
+
+
+def assembled(ptx_text: str, target: int, kernel: str, gpu_architecture: int) -> Assembled | None:
+    """For that GPU, or for the PTX's target if that is newer. None without ptxas, or if it refuses."""
+    if (ptxas := find_program("ptxas")) is None:
+        return None
+    architecture = str(max(gpu_architecture, target, OLDEST_TARGET))
+    if (stated := _TARGET.search(ptx_text)) and not stated[2].isdigit():
+        architecture = stated[2]
+    options = ["-v", f"-arch=sm_{architecture}", f"--entry={kernel}", *_REGISTER_LIMIT.findall(ptx_text)]
+    key = cache.key_of(cache.identity(ptxas), options, ptx_text)
+    if (words := cache.read(key)) is None:
+        # nvcc does not check inline assembly against the target, so the PTX may understate what it needs.
+        retargeted = _TARGET.sub(rf"\g<1>{architecture}", ptx_text, count=1)
+        said = _assemble([ptxas, *options], ptx_text) or _assemble([ptxas, *options], retargeted)
+        if not said:
+            return None
+        cache.write(key, words := said.encode())
+    own = re.escape(f"Function properties for {kernel}") + _FRAME + r".*?Used (\d+) registers"
+    if (found := re.search(own, words.decode(), re.DOTALL)) is None:
+        return None
+    stores, loads, registers = map(int, found.groups())
+    return Assembled(registers, stores, loads)
+
+
+def _assemble(command: list[str], ptx_text: str) -> str | None:
+    with tempfile.TemporaryDirectory(prefix="whystall-") as scratch:
+        source = Path(scratch, "module.ptx")
+        source.write_text(ptx_text, encoding="utf-8", errors="replace")
+        outcome = run_tool([*command, source, "-o", source.with_suffix(".cubin")], Path(scratch))
+    return outcome.words if outcome.succeeded else None
