@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from whystall.profile import Entries
-from whystall.profile.arrays import LARGEST_COUNT, Floats, Ints
+from whystall.profile.arrays import LARGEST_COUNT, Floats, Ints, sum_by
 from whystall.readers.cube.calls import NONE, Calls
 from whystall.readers.cube.tables import Table
 from whystall.readers.exclusive import DOUBLE_PRECISION
@@ -37,10 +36,7 @@ class Recorded:
         self.width = max(_CELLS_IN_A_BLOCK // max(len(nodes), 1), 1)
         """How many locations make a block."""
         self._callers = calls.callers_among(nodes[self._order]) if is_inclusive else np.full(len(nodes), NONE)
-        callees = np.flatnonzero(self._callers != NONE)
-        self._callees = csr_array(
-            (np.ones(len(callees)), (self._callers[callees], callees)), (len(nodes),) * 2
-        )
+        self._callees = np.flatnonzero(self._callers != NONE)
 
     def exclusive(self, columns: Ints) -> Floats:
         return self._block(columns)[0]
@@ -63,8 +59,10 @@ class Recorded:
         harmless = -_HARMLESS * stored.max(axis=0, initial=0)
         is_wrong |= stored < harmless
         own, too_small = np.maximum(stored, 0, out=stored), 0
-        if self._callees.nnz:
-            own = stored - self._callees @ stored
+        if len(self._callees):
+            cells = self._callers[self._callees, None] * len(columns) + np.arange(len(columns))
+            called = sum_by(cells.ravel(), stored[self._callees].ravel(), stored.size)
+            own = stored - called.reshape(stored.shape)
             own[np.abs(own) <= DOUBLE_PRECISION * stored] = 0
             too_small = int(np.count_nonzero((own < harmless) & ~is_wrong))
             self._settle(own)

@@ -21,7 +21,7 @@ _VOTES: dict[str, ArrayFunction] = {
     "all": lambda ayes, voters: ayes == voters,
     "uni": lambda ayes, voters: (ayes == 0) | (ayes == voters),
 }
-_REDUCTIONS: dict[str, tuple[np.ufunc, Callable[[np.iinfo[np.int32]], int]]] = {
+_REDUCTIONS: dict[str, tuple[np.ufunc, Callable[["np.iinfo[np.int32]"], int]]] = {
     "add": (np.add, lambda limits: 0),
     "min": (np.minimum, lambda limits: limits.max),
     "max": (np.maximum, lambda limits: limits.min),
