@@ -3,6 +3,7 @@
 import statistics
 from collections import defaultdict
 from functools import reduce
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -111,3 +112,13 @@ def test_a_small_spread_survives_a_huge_mean():
 
 def test_equal_values_have_no_spread():
     assert Accumulators.of(np.full((1, 7), 0.1)).finalize()["stddev"][0] == 0
+
+
+@pytest.mark.parametrize(("functions", "passes"), [(3, 1), (100, 2)])
+def test_tracks_are_read_again_only_if_they_have_many_values(database, monkeypatch, functions, passes):
+    profile = whystall.read(database(calls({f"main;f{n}": [1, 3] for n in range(functions)})))
+    reading = Mock(wraps=profile.values.blocks)
+    monkeypatch.setattr(profile.values, "blocks", reading)
+    rows = steps.view(profile, Request(stats=True)).rows
+    assert (rows[0].stats.min, rows[0].stats.max) == (1, 3)
+    assert reading.call_count == passes

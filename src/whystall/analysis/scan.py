@@ -9,12 +9,14 @@ import numpy as np
 from whystall.analysis.rollup import Rollup
 from whystall.analysis.statistics import Accumulators
 from whystall.profile import ROOT, Entries, Profile
-from whystall.profile.arrays import Floats, Ints, sum_by
+from whystall.profile.arrays import Floats, Ints
 
 _Part = TypeVar("_Part")
 
 CELLS_IN_A_BLOCK = 1 << 20
 """Contexts times tracks. It bounds memory, and no result depends on it."""
+# Reading a track takes time however few its values are, so a few for each are kept for the next pass.
+_ENTRIES_KEPT_FOR_EACH_TRACK = 64
 
 
 class Team(Protocol):
@@ -54,6 +56,8 @@ class Scanner:
         self.profile, self.tracks = profile, tracks
         self._workers = workers or Workers()
         self._costs: dict[str, Costs] = {}
+        self._kept: dict[tuple[str, int], list[Entries]] = {}
+        self._room = _ENTRIES_KEPT_FOR_EACH_TRACK * len(tracks) // self._workers.team.size
 
     @cached_property
     def rollup(self) -> Rollup:
@@ -66,9 +70,8 @@ class Scanner:
 
     def costs(self, metric: str) -> Costs:
         if metric not in self._costs:
-            size = len(self.profile.contexts)
-            own = np.zeros(size)
-            for tracks in self._blocks(metric, size):
+            own = np.zeros(len(self.profile.contexts))
+            for tracks in self._blocks(metric):
                 for entries in self._entries(metric, tracks):
                     np.add.at(own, entries.context, entries.value)
             own = np.sum(self._workers.team.allgather(own), axis=0)
@@ -91,7 +94,7 @@ class Scanner:
     def by_track(self, metric: str, weights: Sequence[Floats]) -> Floats:
         """For each weighting of the contexts, the weighted sum on each of our tracks."""
         sums = np.zeros((len(weights), len(self.tracks)))
-        for tracks in self._blocks(metric, len(self.profile.contexts)):
+        for tracks in self._blocks(metric):
             for track, context, value in self._entries(metric, tracks):
                 for row, weight in zip(sums, weights, strict=True):
                     np.add.at(row, np.searchsorted(self.tracks, track), value * weight[context])
@@ -99,28 +102,45 @@ class Scanner:
 
     def _costs_of_each(self, metric: str, cells: int) -> Iterator[Costs]:
         size = len(self.profile.contexts)
-        for tracks in self._blocks(metric, max(size, cells)):
-            own = np.zeros(size * len(tracks))
+        for tracks in self._blocks(metric):
+            own = np.zeros((size, len(tracks)))
             for track, context, value in self._entries(metric, tracks):
-                own += sum_by(context * len(tracks) + np.searchsorted(tracks, track), value, len(own))
-            table = own.reshape(size, len(tracks))
-            yield Costs(table, self.rollup(table))
+                np.add.at(own.reshape(-1), context * len(tracks) + np.searchsorted(tracks, track), value)
+            inclusive = self.rollup(own)
+            for columns in _slices(len(tracks), cells):
+                yield Costs(own[:, columns], inclusive[:, columns])
 
-    def _blocks(self, metric: str, cells_for_each_track: int) -> Iterator[Ints]:
+    def _blocks(self, metric: str) -> Iterator[Ints]:
+        """Our share of the tracks, in the same blocks on every pass."""
         team, progress = self._workers
         ours = np.array_split(self.measured(metric), team.size)[team.rank]
-        step = max(CELLS_IN_A_BLOCK // cells_for_each_track, 1)
-        for start in range(0, len(ours), step):
-            yield ours[start : start + step]
+        for block in _slices(len(ours), len(self.profile.contexts)):
+            yield ours[block]
             if progress:
-                progress(min(start + step, len(ours)), len(ours))
+                progress(min(block.stop, len(ours)), len(ours))
 
     def _entries(self, metric: str, tracks: Ints) -> Iterator[Entries]:
+        key = (metric, int(tracks[0]))
+        if key in self._kept:
+            yield from self._kept[key]
+            return
+        found, count = [], 0
+        for entries in self._read(metric, tracks):
+            count += len(entries.value)
+            if count <= self._room:
+                found.append(entries)
+            yield entries
+        if count <= self._room:
+            self._kept[key], self._room = found, self._room - count
+
+    def _read(self, metric: str, tracks: Ints) -> Iterator[Entries]:
         homes = self.profile.tracks.homes
         for part in self.profile.parts_of(metric):
             for track, context, value in self.profile.values.blocks(part, tracks):
-                yield Entries(
-                    track,
-                    context if homes is None else np.where(context == ROOT, homes[track], context),
-                    value,
-                )
+                placed = context if homes is None else np.where(context == ROOT, homes[track], context)
+                yield Entries(track, placed, value)
+
+
+def _slices(tracks: int, cells_for_each_track: int) -> list[slice]:
+    step = max(CELLS_IN_A_BLOCK // max(cells_for_each_track, 1), 1)
+    return [slice(start, start + step) for start in range(0, tracks, step)]
