@@ -113,9 +113,7 @@ def _table(
 ) -> CallTable:
     profile, drafts = scanner.profile, layout.drafts
     evaluation = Evaluation(scanner, layout, Definitions(profile, metric, {}))
-    # Functions call each other, so the inclusive values of several do not add up.
-    overlaps = [bool(draft.folded and len(draft.buckets) and not draft.depth) for draft in drafts]
-    unknown = np.where(overlaps, np.nan, 0)
+    unknown = np.where(layout.overlaps, np.nan, 0)
     inclusive = evaluation.values(Column(metric)) * scale + unknown
     has_many = profile.summary.sources != 1 if profile.summary else len(scanner.measured(metric)) > 1
     statistics = evaluation.statistics(metric) if has_many else {}

@@ -3,14 +3,14 @@
 A row splits its function's instances by their next caller, so children add up to their parent.
 """
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from whystall.analysis.scan import Costs
 from whystall.analysis.views.expansion import Node, Shape, grow
 from whystall.analysis.views.flat import flat
-from whystall.analysis.views.layout import Draft, Layout, label_of
+from whystall.analysis.views.layout import Draft, Label, Layout, label_at, runs_of
 from whystall.profile import ROOT, Contexts
 from whystall.profile.arrays import Ints, Mask, sum_by
 
@@ -27,22 +27,28 @@ def callers(contexts: Contexts, costs: Costs, shape: Shape, wanted: Mask | None)
     own = sum_by(frame, costs.exclusive, len(contexts))
     is_outermost = np.zeros(len(contexts), dtype=bool)
 
-    def node(draft: Draft, instances: Ints, reached: Ints, weight: float) -> Node:
-        return Node(draft, weight, 0, partial(split, instances, reached))
+    # Equal for frames that are called from the same line of the same function.
+    site = (contexts.function << 32 | np.where(contexts.is_frame, 0, contexts.line))[contexts.parent]
+    has_caller = caller != ROOT
+
+    @cache
+    def label(context: int) -> Label:
+        return label_at(contexts, contexts.strings[contexts.function[context]], context)
+
+    def node(draft: Draft, reached: Ints, weight: float) -> Node:
+        return Node(draft, float(weight), 0, partial(split, draft.buckets, reached))
 
     def split(instances: Ints, reached: Ints) -> list[Node]:
-        has_caller = caller[reached] != ROOT
-        instances, reached = instances[has_caller], reached[has_caller]
-        sites = contexts.parent[reached]
-        keys = contexts.function[sites] << 32 | np.where(contexts.is_frame[sites], 0, contexts.line[sites])
-        order = np.argsort(keys, kind="stable")
-        nodes = []
-        for group in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else ():
-            members, above = instances[group], caller[reached[group]]
-            label = label_of(contexts, contexts.strings[contexts.function[above[0]]], above[:1])
-            draft = Draft(label, members[is_outermost[members]], members, call_site=int(sites[group[0]]))
-            weight = max(costs.inclusive[draft.subtrees].sum(), own[members].sum())
-            nodes.append(node(draft, members, above, weight))
+        """`reached` has the frame up to which each instance's chain of calls is shown."""
+        order = has_caller[reached].nonzero()[0]
+        order = order[site[reached[order]].argsort(kind="stable")]
+        instances, reached = instances[order], reached[order]
+        above, nodes = caller[reached], []
+        for run in runs_of(site[reached]):
+            members, call_site = instances[run], contexts.parent.item(reached[run.start])
+            subtrees = members[is_outermost[members]]
+            draft = Draft(label(above.item(run.start)), subtrees, members, call_site=call_site)
+            nodes.append(node(draft, above[run], max(costs.inclusive[subtrees].sum(), own[members].sum())))
         return nodes
 
     roots = []
@@ -54,7 +60,7 @@ def callers(contexts: Contexts, costs: Costs, shape: Shape, wanted: Mask | None)
             draft = Draft(row.label, row.subtrees, instances, row.singles)
             # Functions rank by their own cost, as in the flat view. One that was asked for may have none.
             weight = own[instances].sum() if wanted is None else costs.inclusive[row.subtrees].sum()
-            roots.append(node(draft, instances, instances, weight))
+            roots.append(node(draft, instances, weight))
     most_members = max(_MOST_MEMBERS, _MEMBERS_A_CONTEXT * len(contexts))
     shape = shape._replace(most_rows=MOST_ROWS, most_members=most_members)
     drafts, is_pruned = grow(roots, shape, folds_subtrees=False)

@@ -28,7 +28,7 @@ class Shape(NamedTuple):
     """The most contexts that all rows together stand for."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Node:
     draft: Draft
     weight: float
@@ -53,7 +53,7 @@ def grow(roots: list[Node], shape: Shape, *, folds_subtrees: bool) -> tuple[list
         children = node.expand()
         members += len(node.draft.buckets)
         is_full = rows >= (shape.most_rows or math.inf) or members >= (shape.most_members or math.inf)
-        if not is_full and depth + 1 != shape.depth:
+        if children and not is_full and depth + 1 != shape.depth:
             node.children = _chosen(children, node.own_weight, shape, folds_subtrees)
         node.draft.is_cut = bool(children) and not node.children
         is_pruned |= bool(children) and is_full

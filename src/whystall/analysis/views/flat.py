@@ -1,14 +1,13 @@
 """The flat view: contexts merged by function, line, loop, file or module."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from whystall.analysis.lines import LineIndex
 from whystall.analysis.scan import Costs
-from whystall.analysis.views.layout import Draft, Label, Layout, label_of
+from whystall.analysis.views.layout import Draft, Label, Layout, label_of, runs_of
 from whystall.profile import ROOT, Contexts, Kind
 from whystall.profile.arrays import Ints, Mask
 from whystall.symbols.names import file_name
@@ -39,15 +38,15 @@ def flat(contexts: Contexts, costs: Costs, by: str, focus: Ints | None = None) -
     is_counted &= grouping.opens | (costs.exclusive != 0)
     counted = everything[is_counted]
     counted = counted[np.argsort(grouping.key[counted], kind="stable")]
-    _, starts, row_of = np.unique(grouping.key[counted], return_index=True, return_inverse=True)
+    keys = grouping.key[counted]
     # Each group is moved to a range of its own, so that one running maximum serves them all.
-    shift = row_of * (len(contexts) + 1)
+    shift = keys.searchsorted(keys) * (len(contexts) + 1)
     ends = np.where(grouping.opens[counted], contexts.end[counted], counted + 1)
     is_outermost = counted + shift >= np.maximum.accumulate(np.append(0, ends + shift))[:-1]
     drafts = []
-    for start, end in pairwise([*starts.tolist(), len(counted)]):
-        members = counted[start:end]
-        outermost = members[is_outermost[start:end]]
+    for run in runs_of(keys):
+        members = counted[run]
+        outermost = members[is_outermost[run]]
         opens = grouping.opens[outermost]
         drafts.append(Draft(grouping.label(members), outermost[opens], members, outermost[~opens]))
     return Layout(drafts, everything)

@@ -3,25 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from whystall.analysis.scan import Costs
 from whystall.profile import Contexts
-from whystall.profile.arrays import Floats, Ints, sum_by
+from whystall.profile.arrays import Floats, Ints, Mask, sum_by
 
 NOTHING: Ints = np.zeros(0, dtype=np.int64)
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(NamedTuple):
     name: str
     file: str | None = None
     line: int | None = None
     module: str | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class Draft:
     label: Label
     subtrees: Ints
@@ -48,6 +48,11 @@ class Layout:
     def cells(self) -> int:
         return len(self._subtrees[0]) + len(self._singles[0]) + len(self.drafts)
 
+    @property
+    def overlaps(self) -> Mask:
+        """Top rows that fold several functions, which call each other and so have no inclusive value."""
+        return np.array([bool(d.folded and len(d.buckets) and not d.depth) for d in self.drafts], dtype=bool)
+
     def inclusive(self, costs: Costs) -> Floats:
         return _gathered(costs.inclusive, *self._subtrees) + _gathered(costs.exclusive, *self._singles)
 
@@ -72,14 +77,30 @@ class Layout:
         return _packed([draft.buckets for draft in self.drafts])
 
 
+def label_at(contexts: Contexts, name: str, context: int) -> Label:
+    file, line, module = (
+        contexts.file.item(context),
+        contexts.line.item(context),
+        contexts.module.item(context),
+    )
+    return _label(contexts, name, file, line, module)
+
+
 def label_of(contexts: Contexts, name: str, members: Ints) -> Label:
     """With the file, line and module on which all the members agree."""
-    file, line, module = (
-        _agreed(column[members]) for column in (contexts.file, contexts.line, contexts.module)
-    )
-    return Label(
-        name, contexts.strings[file] or None, (file and line) or None, contexts.strings[module] or None
-    )
+    file, line, module = contexts.file[members], contexts.line[members], contexts.module[members]
+    return _label(contexts, name, _agreed(file), _agreed(line), _agreed(module))
+
+
+def runs_of(keys: Ints) -> list[slice]:
+    """The stretches of equal keys."""
+    changes = ((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist()
+    return list(map(slice, [0, *changes], [*changes, len(keys)])) if len(keys) else []
+
+
+def _label(contexts: Contexts, name: str, file: int, line: int, module: int) -> Label:
+    strings = contexts.strings
+    return Label(name, strings[file] or None, (file and line) or None, strings[module] or None)
 
 
 def _agreed(values: Ints) -> int:

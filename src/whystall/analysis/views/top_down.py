@@ -1,6 +1,5 @@
 """The calling-context view: each call, under its caller."""
 
-from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from whystall.analysis.scan import Costs
 from whystall.analysis.views.expansion import Node, Shape, grow
 from whystall.analysis.views.flat import NO_CONTEXT, loop_name
-from whystall.analysis.views.layout import NOTHING, Draft, Label, Layout, label_of
+from whystall.analysis.views.layout import NOTHING, Draft, Label, Layout, label_at
 from whystall.profile import ROOT, Contexts, Kind
 from whystall.profile.arrays import Ints, sum_by
 from whystall.symbols.names import file_name
@@ -22,16 +21,22 @@ def top_down(
     if with_lines:
         is_shown |= (contexts.kind == Kind.LOOP) | ((contexts.kind == Kind.LINE) & (contexts.line > 0))
     bucket = contexts.nearest(is_shown)
-    own, weight = sum_by(bucket, costs.exclusive, len(contexts)).tolist(), costs.inclusive.tolist()
-    children = defaultdict(list)
+    own = sum_by(bucket, costs.exclusive, len(contexts))
     shown = np.flatnonzero(is_shown & ((costs.inclusive != 0) | (costs.exclusive != 0)))
-    for context, parent in zip(shown.tolist(), bucket[contexts.parent[shown]].tolist(), strict=True):
-        children[parent].append(context)
+    parents = bucket[contexts.parent[shown]]
+    by_parent = shown[np.argsort(parents, kind="stable")]
+    first_child = np.append(0, np.cumsum(np.bincount(parents, minlength=len(contexts))))
 
-    def nodes(siblings: list[int]) -> list[Node]:
-        return [Node(_draft(contexts, c), weight[c], own[c], partial(nodes, children[c])) for c in siblings]
+    def nodes(siblings: Ints) -> list[Node]:
+        return [
+            Node(_draft(contexts, c), costs.inclusive.item(c), own.item(c), partial(children, c))
+            for c in siblings.tolist()
+        ]
 
-    roots = nodes(children[ROOT] if focus is None else [c for c in focus.tolist() if weight[c]])
+    def children(parent: int) -> list[Node]:
+        return nodes(by_parent[first_child.item(parent) : first_child.item(parent + 1)])
+
+    roots = children(ROOT) if focus is None else nodes(focus[costs.inclusive[focus] != 0])
     drafts, _ = grow(roots, shape, folds_subtrees=True)
     if own[ROOT] and focus is None and not shape.is_hot:
         unplaced = np.flatnonzero(bucket == ROOT)
@@ -47,5 +52,5 @@ def _draft(contexts: Contexts, context: int) -> Draft:
         name = loop_name(contexts, context)
     else:
         name = f"{file_name(contexts.strings[contexts.file[context]])}:{contexts.line[context]}"
-    call_site = int(contexts.parent[context]) if is_frame else None
-    return Draft(label_of(contexts, name, members), members, members, call_site=call_site)
+    call_site = contexts.parent.item(context) if is_frame else None
+    return Draft(label_at(contexts, name, context), members, members, call_site=call_site)

@@ -106,9 +106,7 @@ def largest_first(layout: Layout, exclusive: Floats, inclusive: Floats, limit: i
 def _rows(
     contexts: Contexts, layout: Layout, evaluation: Evaluation, metric: str, request: Request
 ) -> Iterator[Row]:
-    # Functions call each other, so the inclusive values of several do not add up.
-    overlaps = [bool(d.folded) and request.view != "top-down" and not d.depth for d in layout.drafts]
-    unknown = np.where(overlaps, np.nan, 0)
+    unknown = np.where(layout.overlaps, np.nan, 0)
     inclusive = (evaluation.values(Column(metric)) + unknown).tolist()
     exclusive = (evaluation.values(Column(metric, "exclusive")) + np.zeros(len(unknown))).tolist()
     derived = {name: (evaluation.values(Column(name)) + unknown).tolist() for name in request.derive}
