@@ -1,11 +1,12 @@
 """The tree of calls, lines and instructions, held as columns."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, count
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -95,41 +96,50 @@ class Contexts:
         return found
 
 
-class _Row(NamedTuple):
-    parent: int
-    kind: int
-    function: int = 0
-    file: int = 0
-    line: int = 0
-    module: int = 0
-    address: int = 0
-    text: int = 0
+_COLUMNS = ("kind", "function", "file", "line", "module", "address", "text")
+_Step: TypeAlias = tuple[int, int, int, int, int, int, int]
+"""All of a context but its parent. Many contexts share one, as a function is reached on many paths."""
 
 
 class ContextsBuilder:
-    """Grows the tree in any order. Adding the same context twice gives the same id."""
+    """Grows the tree in any order. Except with `node`, adding the same context twice gives the same id."""
 
     def __init__(self) -> None:
-        self._rows = [_Row(ROOT, Kind.ROOT)]
-        self._ids: dict[_Row, int] = {}
-        self._strings = {"": 0}
+        self._strings = defaultdict(count(1).__next__, {"": 0})
+        self._steps: list[_Step] = [(Kind.ROOT, 0, 0, 0, 0, 0, 0)]
+        self._step_ids: dict[_Step, int] = {}
+        self._parent_of, self._step_of = [ROOT], [0]
+        self._children: dict[int, int] = {}
+
+    def step(self, kind: Kind, function: str, file: str = "", line: int = 0, module: str = "") -> int:
+        """An id for `path`."""
+        strings = self._strings
+        return self._step_id((kind, strings[function], strings[file], line, strings[module], 0, 0))
+
+    def path(self, steps: Iterable[int], parent: int = ROOT) -> int:
+        """The context that these steps lead down to."""
+        for step in steps:
+            # One number as the key takes less memory and time than a pair.
+            child = self._children.setdefault(step << 32 | parent, len(self._parent_of))
+            if child == len(self._parent_of):
+                self._parent_of.append(parent)
+                self._step_of.append(step)
+            parent = child
+        return parent
 
     def stack(self, frames: Iterable[Frame], *, parent: int = ROOT, module: str = "") -> int:
         """The context at the end of a call stack that is given outermost frame first."""
-        for frame in frames:
-            kind = Kind.INLINED if frame.inlined else Kind.CALL
-            call = _Row(parent, kind, self._intern(frame.function), module=self._intern(module))
-            parent = self._add(call)
-            if frame.line:
-                file = self._intern(frame.file)
-                parent = self._add(call._replace(parent=parent, kind=Kind.LINE, file=file, line=frame.line))
-        return parent
+        steps = []
+        for function, file, line, inlined in frames:
+            steps.append(self.step(Kind.INLINED if inlined else Kind.CALL, function, module=module))
+            if line:
+                steps.append(self.step(Kind.LINE, function, file, line, module))
+        return self.path(steps, parent)
 
     def instruction(self, parent: int, address: int, text: str = "") -> int:
-        around = self._rows[parent]
-        return self._add(
-            around._replace(parent=parent, kind=Kind.INSTRUCTION, address=address, text=self._intern(text))
-        )
+        _, function, file, line, module, _, _ = self._steps[self._step_of[parent]]
+        step = (Kind.INSTRUCTION, function, file, line, module, address, self._strings[text])
+        return self.path([self._step_id(step)], parent)
 
     def node(
         self,
@@ -143,41 +153,34 @@ class ContextsBuilder:
         address: int = 0,
     ) -> int:
         """A new context, even if it has a twin. Unless it is a frame, it inherits what it lacks."""
-        around = _Row(parent, kind) if function else self._rows[parent]
-        if kind is Kind.INSTRUCTION and not line and around.kind not in (Kind.CALL, Kind.INLINED):
-            line = around.line
-        self._rows.append(
-            _Row(
-                parent,
-                kind,
-                self._intern(function) or around.function,
-                self._intern(file) or around.file,
-                line,
-                self._intern(module) or (self._rows[parent].module if kind is not Kind.CALL else 0),
-                address,
-            )
-        )
-        return len(self._rows) - 1
+        outer_kind, outer_function, outer_file, outer_line, outer_module, _, _ = self._steps[
+            self._step_of[parent]
+        ]
+        if function:
+            outer_file = outer_line = 0
+        if not line and kind is Kind.INSTRUCTION and outer_kind not in (Kind.CALL, Kind.INLINED):
+            line = outer_line
+        function_id, file_id = self._strings[function] or outer_function, self._strings[file] or outer_file
+        module_id = self._strings[module] or (0 if kind is Kind.CALL else outer_module)
+        self._step_of.append(self._step_id((kind, function_id, file_id, line, module_id, address, 0)))
+        self._parent_of.append(parent)
+        return len(self._parent_of) - 1
 
     def build(self) -> tuple[Contexts, Ints]:
         """The finished tree, and the index in it of each id that this builder gave out."""
-        table = np.fromiter(chain.from_iterable(self._rows), np.int64).reshape(len(self._rows), -1)
-        columns = dict(zip(_Row._fields, table.T, strict=True))
-        index, size = _depth_first(columns["parent"].tolist())
-        columns["parent"] = index[columns["parent"]]
-        columns["end"] = index + size
+        index, size = _depth_first(self._parent_of)
         order = np.argsort(index)
-        ordered = {name: column[order] for name, column in columns.items()}
-        return Contexts(**ordered, strings=tuple(self._strings)), index
+        steps = np.fromiter(chain.from_iterable(self._steps), np.int64).reshape(-1, len(_COLUMNS))
+        step_of = np.array(self._step_of)[order]
+        columns = {name: column[step_of] for name, column in zip(_COLUMNS, steps.T, strict=True)}
+        parent, end = index[self._parent_of][order], (index + size)[order]
+        return Contexts(parent, end, **columns, strings=tuple(self._strings)), index
 
-    def _add(self, row: _Row) -> int:
-        context = self._ids.setdefault(row, len(self._rows))
-        if context == len(self._rows):
-            self._rows.append(row)
-        return context
-
-    def _intern(self, text: str) -> int:
-        return self._strings.setdefault(text, len(self._strings))
+    def _step_id(self, step: _Step) -> int:
+        number = self._step_ids.setdefault(step, len(self._steps))
+        if number == len(self._steps):
+            self._steps.append(step)
+        return number
 
 
 def _depth_first(parents: list[int]) -> tuple[Ints, Ints]:

@@ -14,7 +14,6 @@ from whystall.readers.pprof.samples import Samples, read_samples
 from whystall.readers.pprof.tables import Tables
 from whystall.readers.pprof.timing import overlap, run_seconds
 from whystall.readers.signed import add_signed, difference_caveat
-from whystall.readers.sites import SiteTree
 from whystall.symbols.names import file_name
 
 _REMEDIES = {
@@ -27,8 +26,7 @@ _NAMES_NO_WORK = re.compile(r"bytes|alloc|objects|contention|delay|wait|(?<!c)lo
 
 def assemble(files: Sequence[Input]) -> Profile:
     builder, parts = ProfileBuilder(), [Tables(file) for file in files]
-    tree = SiteTree(builder.contexts)
-    samples = [read_samples(tables, tree) for tables in parts]
+    samples = [read_samples(tables, builder.contexts) for tables in parts]
     tracks = [
         [
             builder.track(dict(labels) | ({"file": file.name} if len(files) > 1 else {}))

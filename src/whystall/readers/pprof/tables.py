@@ -2,17 +2,25 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError
 
 from whystall.errors import InputError
 from whystall.inputs import Input
 from whystall.protobuf.pprof import ProfileMessage
-from whystall.readers.sites import Function, Site
 from whystall.symbols.names import demangle, unknown_in
 
 _Entry = TypeVar("_Entry")
+
+
+class Call(NamedTuple):
+    function: str
+    module: str
+    file: str = ""
+    first_line: int = 0
+    line: int = 0
+    """That it has reached."""
 
 
 class Tables:
@@ -26,7 +34,6 @@ class Tables:
         self._mappings = self._by_id("mapping", self.message.mapping)
         self._functions = self._by_id("function", self.message.function)
         self._locations = self._by_id("location", self.message.location)
-        self.sites = cache(self._sites)
         self._name = cache(lambda index: demangle(self.string(index)))
 
     def string(self, index: int) -> str:
@@ -37,21 +44,20 @@ class Tables:
     def damage(self, detail: str) -> InputError:
         return self.file.error(f"the pprof profile is truncated or damaged: {detail}")
 
-    def _sites(self, location_id: int) -> list[Site]:
+    def calls(self, location_id: int) -> list[Call]:
         """A call, and then what is inlined in it."""
         location = self._find("location", self._locations, location_id)
         # pprof too passes over a mapping that is missing.
         mapping = self._mappings.get(location.mapping_id)
         module = self.string(mapping.filename) if mapping else ""
         unknown = unknown_in(module)
-        sites: list[Site] = []
+        calls = []
         for line in reversed(location.line):
             if line.function_id:
                 found = self._find("function", self._functions, line.function_id)
                 name = self._name(found.name) or self._name(found.system_name) or unknown
-                function = Function(name, module, self.string(found.filename), found.start_line)
-                sites.append(Site(function, line.line, inlined=bool(sites)))
-        return sites or [Site(Function(unknown, module))]
+                calls.append(Call(name, module, self.string(found.filename), found.start_line, line.line))
+        return calls or [Call(unknown, module)]
 
     def _by_id(self, noun: str, entries: Iterable[Any]) -> dict[int, Any]:
         table: dict[int, Any] = {}
