@@ -40,7 +40,7 @@ static void *work(void *milliseconds) {
 
 int main(int count, char **arguments) {
   pthread_t threads[64];
-  int size = atoi(arguments[1]);
-  for (int n = 0; n < size; n++) pthread_create(threads + n, NULL, work, (void *)atol(arguments[2]));
+  int size = count > 2 ? atoi(arguments[1]) : 2;
+  for (int n = 0; n < size; n++) pthread_create(threads + n, NULL, work, (void *)(count > 2 ? atol(arguments[2]) : 200));
   for (int n = 0; n < size; n++) pthread_join(threads[n], NULL);
 }

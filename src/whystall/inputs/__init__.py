@@ -69,7 +69,8 @@ class Input:
 
 
 def open_input(path: str | os.PathLike[str]) -> Input:
-    name = os.fspath(path)
+    # A name that is not UTF-8 could not be written into a result.
+    name = os.fsencode(path).decode(errors="replace")
     if name == STANDARD_INPUT:
         with _naming_errors(name := "standard input"):
             opened = Input(name, _whole(decompressing(sys.stdin.buffer, name), name))
