@@ -8,9 +8,11 @@ import sys
 
 import pytest
 
+import whystall
 from tests.builders.launches import stalled_kernel
 from tests.builders.report import report
 from whystall.record import machine
+from whystall.record.callers import missing_callers
 from whystall.symbols.toolkit import find_program
 
 needs_perf = pytest.mark.skipif(not (shutil.which("perf") and shutil.which("cc")), reason="needs perf and cc")
@@ -100,6 +102,14 @@ def test_an_interrupt_ends_the_command_and_reports(spin):
         document = json.loads(process.communicate()[0])
     assert document["subjects"][0]["lines"][0]["line"] == 5
     assert "interrupted" in document["warnings"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("stack", "is_said"), [("sum", True), ("[unknown];sum", True), ("[unknown];main;sum", False)]
+)
+def test_stacks_without_callers_get_the_flags_that_mend_them(save, stack, is_said):
+    said = [caveat.message for caveat in missing_callers(whystall.read(save(f"{stack} 7\nmain;io 3\n")))]
+    assert [text.startswith("70% ") and "--call-graph dwarf" in text for text in said] == [True] * is_said
 
 
 def test_the_groups_follow_the_cpu(fake, command):

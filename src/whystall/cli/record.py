@@ -28,6 +28,11 @@ def record() -> None:
     """Run a command under perf or Nsight Compute, save its profile, and report.
 
     The profile goes to PROGRAM.whystall in the working folder, unless -o names another .whystall file.
+
+    \b
+    Examples:
+      whystall record cpu -- ./app input
+      whystall record gpu -- ./app input
     """
 
 
@@ -38,7 +43,7 @@ def record() -> None:
     "--call-graph",
     type=click.Choice(["fp", "dwarf", "lbr"]),
     default="fp",
-    help="How to find callers. fp, the default, needs -fno-omit-frame-pointer; dwarf is slower.",
+    help="How to find callers. fp, the default, needs frame pointers; dwarf does not, but records more.",
 )
 @_dry_run
 @options.report
@@ -60,7 +65,7 @@ def cpu(command: tuple[str, ...], frequency: int, call_graph: str, dry_run: bool
     plan = partial(
         plan_cpu, command, cpu=reporting.cpu, frequency=frequency, call_graph=call_graph, probe=probe
     )
-    _record(command, plan, ".data", reporting, None, dry_run=dry_run)
+    _record(command, plan, ".data", reporting, dry_run=dry_run)
 
 
 @record.command(short_help="Profile kernels with Nsight Compute's ncu.", context_settings=_SETTINGS)
@@ -84,10 +89,10 @@ def gpu(
       whystall record gpu -- ./app
       whystall record gpu --kernel gemm --skip 10 --launches 3 -- python train.py
     """
-    from whystall.record.gpu import explain_failure, plan_gpu
+    from whystall.record.gpu import plan_gpu
 
     plan = partial(plan_gpu, command, kernel=only, skip=skip, launches=launches, probe=not dry_run)
-    _record(command, plan, ".ncu-rep", Reporting(**wanted), explain_failure, dry_run=dry_run)
+    _record(command, plan, ".ncu-rep", Reporting(**wanted), dry_run=dry_run)
 
 
 def _record(
@@ -95,7 +100,6 @@ def _record(
     plan: Callable[[Path], "Plan"],
     suffix: str,
     reporting: Reporting,
-    explain_failure: Callable[[str], str | None] | None,
     *,
     dry_run: bool,
 ) -> None:
@@ -104,24 +108,24 @@ def _record(
 
     program = Path(command[0]).name
     if dry_run:
-        planned = plan(Path(f"./{program}{suffix}"))
+        file = f"./{program}{suffix}"
+        planned = plan(Path(file))
         for note in filter(None, (planned.no_causes, *(caveat.message for caveat in planned.caveats))):
             click.echo(f"# {note}")
-        click.echo(f"{shlex.join(planned.arguments)}\n{shlex.join(['whystall', f'./{program}{suffix}'])}")
+        click.echo(shlex.join(planned.arguments))
+        click.echo(shlex.join(["whystall", file]))
         return
     check_command(command)
     reporting.saved = reporting.saved or recording.free_name(program, SAVED)
     with tempfile.TemporaryDirectory(prefix="whystall-") as folder:
         raw = Path(folder, f"{program}{suffix}")
         try:
-            profile, failure = recording.record(plan(raw), raw, explain_failure)
+            profile, failure = recording.record(plan(raw), raw)
             reporting.show(profile)
         except BaseException:
-            if raw.is_file() and raw.stat().st_size:
-                click.echo(
-                    f"The recording is kept in {shutil.move(raw, recording.free_name(program, suffix))}.",
-                    err=True,
-                )
+            if recording.has_recording(raw):
+                kept = shutil.move(raw, recording.free_name(program, suffix))
+                click.echo(f"The recording is kept in {kept}.", err=True)
             raise
     click.echo(f"The profile is saved in {reporting.saved}.", err=True)
     if failure:

@@ -13,6 +13,7 @@ from pathlib import Path
 from whystall.errors import WhystallError
 from whystall.hardware.cpu import Cpu, cpu_named, cpu_with_id
 from whystall.profile import Caveat
+from whystall.record.callers import missing_callers
 from whystall.record.machine import Machine, this_machine
 from whystall.record.run import Plan
 
@@ -22,7 +23,13 @@ _INSTALL = (
 )
 _NO_COUNTERS = (
     "This machine offers no hardware counters, as is usual in a virtual one, so only the clock was sampled. "
-    "For a tree, record on bare metal or where the hypervisor passes the counters through."
+    "For a tree, record on bare metal or where the hypervisor passes the counters through. "
+    "Or check the hot lines for the usual causes: `whystall explain memory_bound`, `branch_mispredicts` "
+    "and `core_bound` show each with its fix."
+)
+_DROPPED = (
+    "perf cannot count {} here. A newer perf may know them, and "
+    "`sudo sysctl kernel.nmi_watchdog=0` frees a counter."
 )
 _MOST_PARANOIA = 2
 
@@ -43,13 +50,11 @@ def plan_cpu(
         for pmu, model in models.items():
             found, lacking = _groups(model, pmu, machine, frequency, probe=probe) if model else ([], [])
             groups, dropped = groups + found, dropped + lacking
-    said = f"perf cannot count {', '.join(dropped)} here. A newer perf may know them, and "
-    said += "`sudo sysctl kernel.nmi_watchdog=0` frees a counter."
+    caveats = [Caveat("not-counted", _DROPPED.format(", ".join(dropped)))] if dropped else []
     events = [word for event in ("cpu-clock", *groups) for word in ("-e", event)]
     options = ["-o", str(file), "-F", str(frequency), "--call-graph", call_graph, *restrictions, *events]
-    return Plan(
-        ["perf", "record", *options, "--", *command], no_causes, [Caveat("not-counted", said)] * bool(dropped)
-    )
+    inspect = missing_callers if call_graph == "fp" else None
+    return Plan(["perf", "record", *options, "--", *command], no_causes, caveats, inspect=inspect)
 
 
 def _groups(
@@ -63,18 +68,23 @@ def _groups(
         kept: list[str] = []
         for member in members:
             trial = [_spelt(leader, pmu), *kept, _spelt(member, pmu)]
-            if not probe or _can_count(f"{{{','.join(trial)}}}"):
+            if not probe or _can_count(_group(trial)):
                 kept = trial[1:]
             else:
                 dropped.append(member)
-        groups += [f"{{{','.join([first, *kept])}}}"] if kept else []
+        if kept:
+            groups.append(_group([first, *kept]))
     return groups, dropped
 
 
+def _group(events: Sequence[str]) -> str:
+    return "{" + ",".join(events) + "}"
+
+
 def _spelt(event: str, pmu: str) -> str:
-    name, _, terms = event.partition(",")
+    name, comma, terms = event.partition(",")
     if pmu:
-        return f"{pmu}/{event.replace('cycles', 'cpu-cycles', name == 'cycles')}/"
+        return f"{pmu}/{'cpu-cycles' if name == 'cycles' else name}{comma}{terms}/"
     return f"{name}/{terms}/" if terms else name
 
 

@@ -43,8 +43,8 @@ def plan_gpu(
     options += ["--kernel-name-base", "demangled", "--kernel-name", f"regex:{kernel}"] if kernel else []
     options += ["--launch-skip", str(skip)] if skip else []
     options += ["--launch-count", str(launches)] if launches else []
-    return Plan([ncu or "ncu", *options, *command])
+    return Plan([ncu or "ncu", *options, *command], explain_failure=_explain_failure)
 
 
-def explain_failure(output: str) -> str | None:
+def _explain_failure(output: str) -> str | None:
     return next((cause for sign, cause in _FAILURES.items() if sign in output), None)

@@ -5,12 +5,12 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from whystall.errors import WhystallError
-from whystall.profile import Caveat
+from whystall.profile import Caveat, Profile
 
 _KEPT_BYTES = 1 << 16
 _STANDARD_ERROR = 2
@@ -22,25 +22,34 @@ class Plan(NamedTuple):
     no_causes: str | None = None
     """Why the recording will give no tree."""
     caveats: Sequence[Caveat] = ()
+    explain_failure: Callable[[str], str | None] | None = None
+    """Given the profiler's output, tells why it recorded nothing."""
+    inspect: Callable[[Profile], Iterable[Caveat]] | None = None
+    """Finds what another way of recording would mend."""
 
 
 class Outcome(NamedTuple):
     status: int
     was_interrupted: bool
     output: str
-    """The end of standard output, if it was watched."""
+    """The end of standard output, if the plan can explain a failure from it."""
+
+    @property
+    def ending(self) -> str:
+        return f"signal {-self.status}" if self.status < 0 else f"status {self.status}"
 
 
 def check_command(command: Sequence[str]) -> None:
     if shutil.which(command[0]) is None:
-        here = f" For the one in this folder, write ./{command[0]}." * bool(shutil.which(f"./{command[0]}"))
-        raise WhystallError(f"{command[0]}: there is no such program, or it is not executable.{here}")
+        local = f"./{command[0]}"
+        hint = f" For the one in this folder, write {local}." if shutil.which(local) else ""
+        raise WhystallError(f"{command[0]}: there is no such program, or it is not executable.{hint}")
 
 
-def run(plan: Plan, *, watch: bool = False) -> Outcome:
+def run(plan: Plan) -> Outcome:
     """All output goes to standard error. A signal ends the command, and the profiler still saves its data."""
     tail = b""
-    stdout = subprocess.PIPE if watch else _STANDARD_ERROR
+    stdout = subprocess.PIPE if plan.explain_failure else _STANDARD_ERROR
     with subprocess.Popen(plan.arguments, stdout=stdout) as process, _passing_signals(process) as signals:
         while process.stdout and (chunk := os.read(process.stdout.fileno(), _KEPT_BYTES)):
             tail = (tail + chunk)[-_KEPT_BYTES:]
