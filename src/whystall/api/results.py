@@ -11,8 +11,12 @@ from rich.text import Text
 from whystall.analysis import results
 from whystall.analysis.diff import results as diff_results
 from whystall.analysis.diff.pruning import prune
+from whystall.analysis.pruning import prune as prune_subjects
 from whystall.analysis.views import results as view_results
 from whystall.errors import ChoiceError, WhystallError
+from whystall.reports import json
+from whystall.reports.markdown import diff as diff_markdown
+from whystall.reports.markdown import report as report_markdown
 from whystall.reports.text import diff as diff_text
 from whystall.reports.text import report as report_text
 from whystall.reports.text import view as view_text
@@ -36,8 +40,13 @@ class _Result:
         """What the command prints."""
         return "\n".join(line.plain.rstrip() for line in self._text())
 
-    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
-        printer.text(str(self))
+    def __repr__(self) -> str:
+        # All the fields of a large profile would fill megabytes at a prompt.
+        return str(self)
+
+    def to_json(self) -> str:
+        """What the command writes with `-f json`."""
+        return json.render(self).decode()
 
     def _repr_html_(self) -> str:
         console = Console(file=io.StringIO(), record=True, soft_wrap=True, force_jupyter=False)
@@ -52,6 +61,11 @@ class Report(_Result, results.Report, frozen=True):
         """`subjects`, or a list that each has, such as `causes`, `lines` or `findings`."""
         return _of_subjects(self.subjects, results.Subject, table)
 
+    def to_markdown(self) -> str:
+        """What the command writes with `-f md`."""
+        subjects = prune_subjects(self.subjects, report_text.limits(None))
+        return report_markdown.render(msgspec.structs.replace(self, subjects=subjects)).decode()
+
     def _text(self) -> Sequence[Text]:
         return report_text.render(self, _WIDTH, None)
 
@@ -62,6 +76,10 @@ class View(_Result, view_results.View, frozen=True):
     def to_pandas(self) -> Any:
         """Its rows."""
         return _frame(msgspec.to_builtins(self.rows), _item_types(view_results.View)["rows"])
+
+    def to_markdown(self) -> str:
+        """All its rows, as a table."""
+        return report_markdown.render_view(self).decode()
 
     def _text(self) -> Sequence[Text]:
         shown = view_text.render(msgspec.structs.replace(self, rows=self.rows[:_MOST_ROWS_SHOWN]), _WIDTH)
@@ -76,8 +94,15 @@ class Diff(_Result, diff_results.Diff, frozen=True):
         """`subjects`, or a list that each has, such as `causes`, `rows` or `findings_new`."""
         return _of_subjects(self.subjects, diff_results.Comparison, table)
 
+    def to_markdown(self) -> str:
+        """What the command writes with `-f md`: a comment for a pull request."""
+        return diff_markdown.render(self._shown()).decode()
+
     def _text(self) -> Sequence[Text]:
-        return diff_text.render(prune(self, diff_text.ROWS_BY_DEFAULT, diff_text.PAIRS_BY_DEFAULT), _WIDTH)
+        return diff_text.render(self._shown(), _WIDTH)
+
+    def _shown(self) -> diff_results.Diff:
+        return prune(self, diff_text.ROWS_BY_DEFAULT, diff_text.PAIRS_BY_DEFAULT)
 
 
 def _of_subjects(subjects: Sequence[Any], kind: type[msgspec.Struct], table: str) -> Any:
