@@ -3,6 +3,7 @@
 import pytest
 
 import whystall
+from tests.builders.caliper import spot
 from tests.builders.calls import calls
 from tests.results import line_shares, only, warning
 
@@ -86,3 +87,43 @@ def test_a_blocking_send_is_not_work(findings):
 @pytest.mark.parametrize("metrics", [{"GKER (sec)": {"k": [1e-6, 4e-6]}}, {"cache-misses": {"f": [1, 400]}}])
 def test_only_time_that_is_long_enough_is_judged(database, metrics):
     assert only(whystall.analyze(whystall.read(database(calls(**metrics))))).findings == []
+
+
+def test_a_loop_that_polls_does_not_lower_the_bound(findings):
+    stacks = {"main;3;solve": [10, 2], "main;4;poll_all": [0, 6], "main;4;poll_all;MPI_Test": [0, 2]}
+    (finding,) = findings(stacks)
+    assert (finding.gain.expected, finding.gain.at_most) == (0.1, 0.4)
+    assert "In solve alone the slowest one's excess is 40% of the run" in finding.evidence
+
+
+def test_excess_in_a_library_is_placed_on_the_line_that_calls_it(findings):
+    (finding,) = findings({"main;3;solve": [5, 5], "main;7;libfree;libbrk": [4, 0], "main;9;libbrk": [1, 0]})
+    assert (finding.file, finding.line) == ("/src/main.c", 7)
+
+
+@pytest.mark.parametrize(("joining", "gains"), [(6, [(0.125, 0.125)]), (0, [])])
+def test_workers_count_if_a_busier_main_thread_waits_for_them(findings, joining, gains):
+    stacks = {
+        "main;2;setup": [10, 0, 0],
+        "main;3;pthread_join": [joining, 0, 0],
+        "[application thread];solve": [0, 6, 2],
+    }
+    assert [(each.gain.expected, each.gain.at_most) for each in findings(stacks, threads(1, 3))] == gains
+
+
+@pytest.mark.parametrize(
+    ("times", "gains"),
+    [
+        ({"main": [10] * 3, "main/solve": [9, 3, 3], "main/MPI_Wait": [1, 7, 7]}, [(0.4, 0.5)]),
+        # Nobody waits, so other work makes up for it.
+        ({"main": [10] * 3, "main/solve": [9, 3, 3], "main/output": [1, 7, 7]}, []),
+        # A helper thread is among the sources.
+        ({"main": [10, 10], "main/solve": [5, 5], "main/MPI_Wait": [5, 5]}, []),
+    ],
+)
+def test_a_summary_shows_its_most_uneven_call(save, times, gains):
+    found = only(whystall.analyze(whystall.read(save(spot(times, 3))))).findings
+    assert [(each.gain.expected, each.gain.at_most) for each in found] == gains
+    for each in found:
+        assert "solve takes up to 1.80 times its mean over 3 ranks" in each.evidence
+        assert "save about 4 s" in each.evidence

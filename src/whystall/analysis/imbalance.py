@@ -1,159 +1,134 @@
-"""Load imbalance: how unevenly work lies on the ranks of a run, and on the threads of its processes.
+"""The findings of uneven work among the ranks of a run, and among the threads of its processes."""
 
-A rank that waits for others often spins, and so has as much time as they do. Its work is its time
-outside the functions that are known to wait.
-"""
-
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 
+from whystall.analysis.libraries import library_calls
+from whystall.analysis.peers import Load, Peers, work_contexts
 from whystall.analysis.results import Finding, Gain
 from whystall.analysis.scan import Scanner
+from whystall.analysis.time_units import seconds_in
 from whystall.analysis.views.flat import flat
-from whystall.analysis.views.layout import Label
+from whystall.analysis.views.layout import Label, label_of
 from whystall.hardware.rule import rules
-from whystall.hardware.waits import is_idle_team_member, is_wait
-from whystall.profile import Contexts
-from whystall.profile.arrays import Floats, Ints, Mask, sum_by
+from whystall.profile import ROOT, Contexts, Summary
+from whystall.profile.arrays import Floats
 from whystall.symbols.names import short_name
 
 _RULE = "load-imbalance"
-_PROCESS_LABELS = ("node", "file", "rank", "process")
 _MOST_NAMED = 3
-
-
-class _Peers(NamedTuple):
-    """Tracks that could share their work evenly, as positions among the scanner's."""
-
-    noun: str
-    members: Ints
-    gain: float
-
-
-class _Load(NamedTuple):
-    """What each of the scanner's tracks did, and which contexts are work."""
-
-    labels: Sequence[Mapping[str, str]]
-    time: Floats
-    work: Floats
-    is_work: Floats
-    length: float
-    """Of the run."""
+_LEAST_MEAN_OF_PEERS = 0.9
+"""Of the longest source's time. With less, a summary's means are diluted by helper threads."""
 
 
 def find_imbalance(
-    scanner: Scanner, metric: str, seconds: float | None, elapsed: float | None
+    scanner: Scanner, metric: str, longest: float | None, elapsed: float | None
 ) -> list[Finding]:
     """At most one for ranks and one for threads, larger gain first.
 
-    `seconds` is of the longest track. A run that took longer, as `elapsed` may say, gains less.
+    `longest` is the seconds of the longest track. A run that took longer, as `elapsed` may say, gains less.
     """
-    contexts, tracks = scanner.profile.contexts, scanner.tracks
-    if len(tracks) < 2:
-        return []
-    labels = [scanner.profile.tracks.labels[track] for track in tracks.tolist()]
-    is_work = 1.0 - _under(contexts, [is_wait(name) for name in contexts.strings])
-    by_function = sum_by(contexts.function, scanner.costs(metric).exclusive * is_work, len(contexts.strings))
-    # A thread that neither runs the main function of the work nor waits for some is a runtime's helper.
-    is_teams = np.maximum(
-        contexts.function == by_function.argmax(),
-        _under(contexts, map(is_idle_team_member, contexts.strings)),
-    )
-    time, work, team_time = scanner.by_track(metric, [np.ones(len(contexts)), is_work, is_teams])
-    if not time.max() > 0:
-        return []
-    stretch = max(elapsed / seconds, 1) if elapsed and seconds else 1
-    load, seconds = _Load(labels, time, work, is_work, time.max() * stretch), seconds and seconds * stretch
-    # Processes that are no ranks may have nothing to do with each other.
-    are_ranks = "rank" in labels[0] or "process" not in labels[0]
-    found = [_ranks(load) if are_ranks else None, _threads(load, team_time > 0)]
-    findings = (_finding(scanner, metric, peers, load, seconds) for peers in found if peers)
-    return sorted(filter(None, findings), key=lambda finding: -(finding.gain.expected or 0))
+    stretch = max(elapsed / longest, 1) if elapsed and longest else 1
+    found = list[Finding | None]()
+    if summary := scanner.profile.summary:
+        found.append(_of_summary(scanner, metric, summary, elapsed))
+    elif len(scanner.tracks) > 1 and (load := Load(scanner, metric, stretch)).length > 0:
+        for candidates in (load.ranks(), load.threads()):
+            if peers := max(candidates, key=lambda each: each.saved, default=None):
+                found.append(_of_peers(load, peers, (longest or np.nan) * stretch))
+    return sorted(filter(None, found), key=lambda finding: -(finding.gain.expected or 0))
 
 
-def _under(contexts: Contexts, is_named: Iterable[bool]) -> Floats:
-    frames = contexts.is_frame & np.fromiter(is_named, dtype=bool)[contexts.function]
-    return (contexts.nearest(frames) > 0).astype(np.float64)
-
-
-def _groups(labels: Sequence[Mapping[str, str]]) -> dict[bool, dict[tuple[str, ...], list[int]]]:
-    """By whether they are GPU streams, and then by process."""
-    groups = defaultdict[bool, dict[tuple[str, ...], list[int]]](dict)
-    for position, label in enumerate(labels):
-        process = tuple(label.get(name, "") for name in _PROCESS_LABELS)
-        groups[any(name.startswith("gpu") for name in label)].setdefault(process, []).append(position)
-    return groups
-
-
-def _ranks(load: _Load) -> _Peers:
-    """A rank takes as long as its busiest track."""
-    work, found = load.work, []
-    for processes in _groups(load.labels).values():
-        busiest = np.array([max(members, key=work.__getitem__) for members in processes.values()])
-        found.append(_Peers("ranks", busiest, (work[busiest].max() - work[busiest].mean()) / load.length))
-    return max(found, key=lambda peers: peers.gain)
-
-
-def _threads(load: _Load, in_team: Mask) -> _Peers | None:
-    """With every process balanced, the run takes as long as the one with the largest mean."""
-    teams = [np.array(members)[in_team[members]] for members in _groups(load.labels)[False].values()]
-    work, teams = load.work, [team for team in teams if len(team)]
-    if not teams:
+def _of_peers(load: Load, peers: Peers, seconds: float) -> Finding | None:
+    work, time = load.work[peers.members], load.time[peers.members]
+    figures = {"gain": peers.saved / load.length, "count": len(work), "seconds": seconds}
+    if not _is_worth_saying(figures):
         return None
-    slowest = max(teams, key=lambda team: work[team].max())
-    saved = work[slowest].max() - max(work[team].mean() for team in teams)
-    return _Peers("threads", slowest, saved / load.length)
-
-
-def _finding(
-    scanner: Scanner, metric: str, peers: _Peers, load: _Load, seconds: float | None
-) -> Finding | None:
-    (case,) = rules("program")[_RULE].case
-    labels, time, work, is_work, length = load
-    mean = work[peers.members].mean()
-    figures = {
-        "gain": peers.gain,
-        "seconds": seconds or np.nan,
-        "count": len(peers.members),
+    mean = work.mean()
+    slowest = [n for n in np.argsort(-work, kind="stable")[:_MOST_NAMED].tolist() if work[n] > mean]
+    names = [f"{_name(load.labels[peers.members[n]], peers.noun)} ({work[n] / mean:.2f}x)" for n in slowest]
+    culprit, excess = _largest_excess(load, peers, peers.members[slowest[0]])
+    figures |= {
         "are_ranks": peers.noun == "ranks",
-        "mean": mean,
-        "most": work[peers.members].max(),
-        "waiting": 1 - work[peers.members].sum() / (time[peers.members].sum() or 1),
+        "waiting": 1 - work.sum() / time.sum(),
+        "excess": excess / load.length,
+        "whole_excess": (work.max() - mean) / load.length,
+        # Totals hide imbalance that moves between tracks, and a loop that polls hides it as work.
+        "at_most": max(peers.span - mean, excess) / load.length,
     }
-    if not case.when.evaluate(figures.__getitem__) > 0:
+    return _finding(figures, {"tracks": peers.noun, "slowest": ", ".join(names)}, culprit)
+
+
+def _of_summary(scanner: Scanner, metric: str, summary: Summary, elapsed: float | None) -> Finding | None:
+    """Maxima do not add up, so the evidence is the one call without waits that is most uneven."""
+    contexts, costs, count = scanner.profile.contexts, scanner.costs(metric), summary.sources
+    if not count or metric not in summary.spreads:
         return None
-    slowest = sorted(peers.members.tolist(), key=lambda position: -work[position])[:_MOST_NAMED]
-    names = [f"{_name(labels[n], peers.noun)} ({work[n] / mean:.2f}x)" for n in slowest if work[n] > mean]
-    culprit, figures["excess"] = _largest_excess(scanner, metric, slowest[0], peers.members, is_work)
-    phrases = {"tracks": peers.noun, "slowest": ", ".join(names), "function": short_name(culprit.name)}
-    title, evidence, fix = case.say(figures.__getitem__, phrases)
-    # Totals hide imbalance that moves between tracks, so only the removal of all waiting is a bound.
-    gain = Gain(round(float(peers.gain), 4), round(float((time.max() - mean) / length), 4))
+    most, mean = np.nan_to_num(summary.spreads[metric].max), costs.inclusive / count
+    if not mean[ROOT] > _LEAST_MEAN_OF_PEERS * most.max():
+        return None
+    waits_before = np.append(0, np.cumsum(costs.exclusive * ~work_contexts(contexts)))
+    waits = (waits_before[contexts.end] - waits_before[:-1]) / count
+    excess = np.where(contexts.is_frame & (waits == 0) & (mean > 0), most - mean, 0)
+    call, longest = int(excess.argmax()), max(most.max(), mean[ROOT])
+    scale = seconds_in(scanner.profile.metrics[metric].unit) or np.nan
+    length = np.fmax(longest, (elapsed or 0) / scale)
+    figures = {"gain": min(excess[call], waits[ROOT]) / length, "count": count, "seconds": length * scale}
+    if not _is_worth_saying(figures):
+        return None
+    figures |= {
+        "are_ranks": True,
+        "waiting": waits[ROOT] / mean[ROOT],
+        "unevenness": most[call] / mean[call],
+        "at_most": (longest - mean[ROOT] + waits[ROOT]) / length,
+    }
+    culprit = label_of(contexts, contexts.strings[contexts.function[call]], np.array([call]))
+    return _finding(figures, {"tracks": "ranks"}, culprit)
+
+
+def _is_worth_saying(figures: Mapping[str, float]) -> bool:
+    (case,) = rules("program")[_RULE].case
+    return bool(case.when.evaluate(figures.__getitem__) > 0)
+
+
+def _finding(figures: Mapping[str, float], phrases: Mapping[str, str], culprit: Label) -> Finding:
+    (case,) = rules("program")[_RULE].case
+    title, evidence, fix = case.say(
+        lambda name: figures.get(name, np.nan), {**phrases, "function": short_name(culprit.name)}
+    )
+    gain = Gain(round(float(figures["gain"]), 4), round(float(figures["at_most"]), 4))
     return Finding(
-        _RULE, title, None, (culprit.line and culprit.file) or None, culprit.line, evidence, fix, gain
+        _RULE, title, None, culprit.file if culprit.line else None, culprit.line, evidence, fix, gain
     )
 
 
-def _largest_excess(
-    scanner: Scanner, metric: str, slowest: int, peers: Ints, is_work: Floats
-) -> tuple[Label, float]:
+def _largest_excess(load: Load, peers: Peers, slowest: int) -> tuple[Label, float]:
     """The function in which the slowest track works longest beyond its peers' mean, and by how much."""
-    own = Scanner(scanner.profile, scanner.tracks[[slowest]]).costs(metric)
-    together = Scanner(scanner.profile, scanner.tracks[np.sort(peers)]).costs(metric)
-    layout = flat(scanner.profile.contexts, own, "function")
-    excess = layout.exclusive(
-        own._replace(exclusive=(own.exclusive - together.exclusive / len(peers)) * is_work)
-    )
-    return layout.drafts[int(excess.argmax())].label, float(excess.max())
+    profile, tracks = load.scanner.profile, load.scanner.tracks
+    own = Scanner(profile, tracks[[slowest]]).costs(load.metric)
+    together = Scanner(profile, tracks[np.sort(peers.members)]).costs(load.metric)
+    excess = (own.exclusive - together.exclusive / len(peers.members)) * load.is_work
+    layout = flat(profile.contexts, own, "function")
+    by_function = layout.exclusive(own._replace(exclusive=excess))
+    culprit = layout.drafts[int(by_function.argmax())]
+    in_culprit = excess * np.isin(np.arange(len(excess)), culprit.buckets)
+    return _placed(culprit.label, profile.contexts, in_culprit), float(by_function.max())
+
+
+def _placed(function: Label, contexts: Contexts, excess: Floats) -> Label:
+    """A library's function on the program's line that leads to it, and any other at its definition.
+
+    Samples give no definitions, so there it is the line with the most excess.
+    """
+    if calls := library_calls(contexts, excess):
+        return Label(function.name, calls[0].file, calls[0].line)
+    return function if function.line else Label(function.name, *contexts.call_site(int(excess.argmax())))
 
 
 def _name(label: Mapping[str, str], noun: str) -> str:
-    shown = (
-        ("rank",)
-        if noun == "ranks" and "rank" in label
-        else [name for name in label if name not in ("node", "core", "command")]
+    if noun == "ranks" and "rank" in label:
+        return f"rank {label['rank']}"
+    return " ".join(
+        f"{name} {value}" for name, value in label.items() if name not in ("node", "core", "command")
     )
-    return " ".join(f"{name} {label[name]}" for name in shown)

@@ -1,7 +1,7 @@
 """The report of a program: where its time goes, how evenly, and why if it has the events."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,8 +11,10 @@ from whystall.analysis.cpu.choice import CpuChoice
 from whystall.analysis.cpu.parts import Run
 from whystall.analysis.cpu.report import add_top_down
 from whystall.analysis.imbalance import find_imbalance
+from whystall.analysis.libraries import in_system
 from whystall.analysis.lines import LineIndex
-from whystall.analysis.results import Call, Counts, Finding, Line, Place, Subject
+from whystall.analysis.program_verdict import verdict
+from whystall.analysis.results import Call, Counts, Line, Place, Subject
 from whystall.analysis.scan import Scanner, Workers
 from whystall.analysis.source_text import SourceText
 from whystall.analysis.time_units import seconds_in
@@ -21,15 +23,11 @@ from whystall.analysis.views.metrics import main_metric
 from whystall.analysis.views.view import Request, build_view
 from whystall.hardware.event_names import event_key
 from whystall.profile import Caveat
-from whystall.symbols.names import short_name
 
 _NAMES_TIME = re.compile("time|cyc|clock|slots", re.IGNORECASE)
 # Tracks that are shorter differ by a few samples, or by chance.
 _LEAST_SECONDS_TO_JUDGE = 0.01
 _UNUSED_OPTIONS = "The input has no CPU events, so `--cpu` and `--metrics-file` are not used."
-# Linux runs this thread on a CPU that has nothing to do.
-_IDLE_COMMAND = "swapper"
-_LEAST_IDLE_TO_SAY = 0.01
 
 
 def analyze_program(
@@ -55,7 +53,7 @@ def analyze_program(
     run = Run(scanner, subject)
     metric = _main_metric(run)
     if metric and len(profile.contexts) > 1:
-        result = _with_places(result, scanner, metric, source, subject.has_peers)
+        result = _with_places(result, scanner, metric, source, subject)
     if subject.events:
         result, caveats = add_top_down(result, run, source, cpu)
     elif any(cpu):
@@ -63,7 +61,11 @@ def analyze_program(
     if not result.causes and not run.is_unused_core:
         remedy = subject.remedies.get("causes", "")
         caveats.insert(0, Caveat("no-causes", f"The input has no stall causes. {remedy}".strip()))
-    if result.lines and not any(line.line for line in result.lines):
+    if (
+        metric
+        and result.lines
+        and not (any(row.line for row in result.lines) and _has_own_lines(scanner, metric))
+    ):
         remedy = subject.remedies.get("line-table", "")
         caveats.append(Caveat("no-lines", f"There are no source lines. {remedy}".strip()))
     return result, caveats
@@ -79,44 +81,30 @@ def _main_metric(run: Run) -> str | None:
 
 
 def _with_places(
-    result: Subject, scanner: Scanner, metric: str, source: SourceText, has_peers: bool
+    result: Subject, scanner: Scanner, metric: str, source: SourceText, subject: model.Subject
 ) -> Subject:
-    hot, total = _hot_functions(scanner, metric), _total(scanner, metric) or 1
+    functions = build_view(scanner, Request(metric=metric)).rows
     path = build_view(scanner, Request(view="top-down", metric=metric, hot=True)).rows
-    longest = _longest_track(scanner, metric, has_peers)
+    total, longest = _total(scanner, metric) or 1, _longest_track(scanner, metric, subject.has_peers)
     is_time = _NAMES_TIME.search(metric) if longest is None else longest >= _LEAST_SECONDS_TO_JUDGE
-    imbalance = find_imbalance(scanner, metric, longest, result.seconds) if is_time and has_peers else []
-    return replace(
+    uneven = find_imbalance(scanner, metric, longest, result.seconds) if is_time and subject.has_peers else []
+    result = replace(
         result,
         seconds=longest if result.seconds is None else result.seconds,
-        summary=" ".join(_verdict(imbalance, scanner, hot, metric)),
         line_metric=metric,
         lines=list(_lines(scanner, metric, source)),
-        hot_functions=hot,
+        hot_functions=[Place(f.file, f.line, f.name, f.exclusive / total) for f in functions if f.exclusive],
         hot_path=[Call(row.name, row.call_file, row.call_line, (row.inclusive or 0) / total) for row in path],
-        findings=[replace(f, text=source.line(f.file, f.line)) for f in imbalance],
+        findings=[replace(each, text=source.line(each.file, each.line)) for each in uneven],
     )
+    return replace(result, summary=verdict(result, scanner, metric, is_sampled=subject.is_sampled))
 
 
-def _hot_functions(scanner: Scanner, metric: str) -> list[Place]:
-    view = build_view(scanner, Request(metric=metric))
-    return [Place(r.file, r.line, r.name, r.exclusive / (view.total or 1)) for r in view.rows if r.exclusive]
-
-
-def _verdict(
-    imbalance: Sequence[Finding], scanner: Scanner, hot: Sequence[Place], metric: str
-) -> Iterator[str]:
-    if imbalance:
-        yield f"{imbalance[0].title}: balance would save about {imbalance[0].gain.expected:.0%}."
-    whole, labels = metric, scanner.profile.tracks.labels
-    is_busy = np.array([labels[track].get("command") != _IDLE_COMMAND for track in scanner.tracks.tolist()])
-    if hot and is_busy.any() and not is_busy.all():
-        busy = Scanner(scanner.profile, scanner.tracks[is_busy])
-        if (idle := 1 - _total(busy, metric) / _total(scanner, metric)) >= _LEAST_IDLE_TO_SAY:
-            yield f"{idle:.0%} of {metric} is on idle CPUs."
-            hot, whole = _hot_functions(busy, metric), "the rest"
-    if hot:
-        yield f"{hot[0].share:.0%} of {whole} is in {short_name(hot[0].function or '')} itself."
+def _has_own_lines(scanner: Scanner, metric: str) -> bool:
+    """The system's libraries often have lines though the program has none."""
+    contexts, has_cost = scanner.profile.contexts, scanner.costs(metric).exclusive > 0
+    is_own = has_cost & ~in_system(contexts) & (contexts.module > 0)
+    return not is_own.any() or bool(contexts.line[is_own].any())
 
 
 def _total(scanner: Scanner, metric: str) -> float:
