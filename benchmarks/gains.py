@@ -1,15 +1,11 @@
-"""Prints predicted gains beside what fixes really saved, as a Markdown table.
+"""Predicted gains, beside what the fixes in public reports really saved."""
 
-    python -m benchmarks.gains FOLDER
-
-FOLDER holds the public reports that are named below.
-"""
-
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import whystall
+from benchmarks.markdown import print_table
+from benchmarks.options import Options
 from whystall.analysis.results import Gain
 
 
@@ -64,13 +60,10 @@ def measure(folder: Path, pair: Pair) -> tuple[float, Gain | None]:
     return 1 - after.seconds / before.seconds, gain
 
 
-def main() -> None:
-    print("| Change | Rule | Saved | `expected` | `at_most` |\n|---|---|--:|--:|--:|")
-    for pair in PAIRS:
-        saved, gain = measure(Path(sys.argv[1]), pair)
-        predicted = f"{gain.expected:.1%} | {gain.at_most:.1%}" if gain else " | "
-        print(f"| {pair.change} | {f'`{pair.rule}`' if gain else 'none'} | {saved:.1%} | {predicted} |")
-
-
-if __name__ == "__main__":
-    main()
+def run(options: Options, _folder: Path) -> None:
+    reports, rows = options.in_corpus("ncu/reports"), []
+    for pair in PAIRS[-2:] if options.quick else PAIRS:
+        saved, gain = measure(reports, pair)
+        predicted = [f"{gain.expected:.1%}", f"{gain.at_most:.1%}"] if gain else ["", ""]
+        rows.append([pair.change, f"`{pair.rule}`" if gain else "none", f"{saved:.1%}", *predicted])
+    print_table("Change | Rule | Saved: | `expected`: | `at_most`:", rows)

@@ -1,18 +1,14 @@
-"""Measures hot lines from perf's samples against `perf report`, in CPU seconds, and the reader's memory.
+"""Hot lines from perf's samples beside `perf report`, and the reader's memory."""
 
-    python -m benchmarks.samples [--samples N]
-
-Needs perf and cc. Takes some minutes, nearly all of them in `perf report`.
-"""
-
-import argparse
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
-from benchmarks.speed import WHYSTALL, cpu_seconds
+from benchmarks.markdown import print_table
+from benchmarks.options import Options, need_programs
+from benchmarks.timing import WHYSTALL, medians, run_once
 from tests.builders.recordings import compile_program, perf_script, record
 
 PERIOD_NANOSECONDS, THREADS = 20_000, 4
@@ -21,11 +17,28 @@ REPORT = ["perf", "report", "-s", "srcline", "--stdio", "--no-children", "--no-i
 PEAK = "import sys, whystall; whystall.read(sys.argv[1]); print(open('/proc/self/status').read())"
 
 
-def recording(folder: Path, samples: int, *options: str) -> tuple[Path, int]:
-    """The file, and how many samples it really has."""
+def run(options: Options, folder: Path) -> None:
+    need_programs("perf", "cc")
+    samples = 2000 if options.quick else 500_000
+    # perf keeps its cache of binaries there.
+    with patch.dict(os.environ, HOME=str(folder)):
+        with_chains = recording(folder, samples, "-g")
+        kinds = {"With call chains": with_chains, "Without": recording(folder, samples)}
+        print_table(
+            "Recording | Samples: | `perf report`: | whystall: | Times as fast:",
+            [[name, *speed_cells(path, options.rounds())] for name, path in kinds.items()],
+        )
+        print_table(
+            "Samples with call chains: | From perf.data: | From text: | The text:",
+            [memory_cells(path) for path in (recording(folder, samples // 5, "-g"), with_chains)],
+        )
+
+
+def recording(folder: Path, samples: int, *options: str) -> Path:
+    """With about that many samples."""
     program = compile_program(Path(tempfile.mkdtemp(dir=folder), "hashes"))
     milliseconds = samples * PERIOD_NANOSECONDS // THREADS // 1_000_000
-    path = record(
+    return record(
         program,
         *options,
         event="cpu-clock",
@@ -33,45 +46,32 @@ def recording(folder: Path, samples: int, *options: str) -> tuple[Path, int]:
         threads=THREADS,
         milliseconds=milliseconds,
     )
-    return path, perf_script(path, "-F", "tid").count("\n")
+
+
+def speed_cells(path: Path, rounds: int) -> list[str]:
+    (ours,) = medians([[*WHYSTALL, "top", "--by", "line", path]], rounds)
+    # Once, as it waits far longer than it computes.
+    peer, _ = run_once([*REPORT, path])
+    return [
+        count(path),
+        f"{peer.seconds:.1f} s",
+        f"{ours.seconds:.1f} s",
+        f"{peer.seconds / ours.seconds:.1f}",
+    ]
+
+
+def memory_cells(path: Path) -> list[str]:
+    text = path.with_name("perf.txt")
+    text.write_text(perf_script(path))
+    sizes = peak_megabytes(path), peak_megabytes(text), text.stat().st_size / 2**20
+    return [count(path), *(f"{size:.0f} MB" for size in sizes)]
+
+
+def count(path: Path) -> str:
+    return f"{len(perf_script(path, '-F', 'tid').splitlines()):,}"
 
 
 def peak_megabytes(path: Path) -> float:
     """Of our own process. perf's is not in our hands."""
-    status = subprocess.run([sys.executable, "-c", PEAK, path], check=True, capture_output=True, text=True)
-    return int(status.stdout.partition("VmHWM:")[2].split()[0]) / 1024
-
-
-def compare_speed(title: str, path: Path, samples: int) -> None:
-    ours = sorted(cpu_seconds([*WHYSTALL, "top", "--by", "line", str(path)]) for _ in range(3))[1]
-    peer = cpu_seconds([*REPORT, str(path)])
-    print(
-        f"{title}, {samples:,} samples: perf report {peer:.1f} s, whystall {ours:.2f} s, {peer / ours:.1f}x"
-    )
-
-
-def show_memory(path: Path, samples: int) -> None:
-    text = path.with_name("perf.txt")
-    text.write_text(perf_script(path))
-    print(
-        f"{samples:,} samples: {peak_megabytes(path):.0f} MB from perf.data, "
-        f"{peak_megabytes(text):.0f} MB from {text.stat().st_size / 2**20:.0f} MB of text"
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=500_000)
-    samples = parser.parse_args().samples
-    with tempfile.TemporaryDirectory() as name:
-        # perf's cache of binaries goes there too.
-        os.environ["HOME"], folder = name, Path(name)
-        with_chains = recording(folder, samples, "-g")
-        compare_speed("call chains", *with_chains)
-        compare_speed("no call chains", *recording(folder, samples))
-        show_memory(*recording(folder, samples // 5, "-g"))
-        show_memory(*with_chains)
-
-
-if __name__ == "__main__":
-    main()
+    _, status = run_once([sys.executable, "-c", PEAK, path])
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024

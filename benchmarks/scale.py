@@ -1,22 +1,29 @@
-"""Measures the flat view with statistics on large generated databases.
+"""The flat view with statistics on large generated databases, beside Hatchet."""
 
-    python -m benchmarks.scale [--hatchet PYTHON]
-
-PYTHON is an interpreter that has llnl-hatchet, which then does the same job as a peer.
-"""
-
-import argparse
-import os
-import statistics
-import subprocess
 import sys
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
-ROUNDS = 3
-PEER_RANKS = 256
+import numpy as np
+
+from benchmarks.markdown import print_table
+from benchmarks.options import Options, say_left_out
+from benchmarks.timing import WHYSTALL, Cost, medians, run_once
+from tests.builders.calls import Calls, Node
+from tests.builders.database import write_by_context, write_database
+
+
+class Size(NamedTuple):
+    contexts: int
+    ranks: int
+    density: float = 1
+    """The part of the lines on which a rank has time."""
+
+
+# The first is the baseline, which Hatchet reads too.
+SIZES = [Size(20_000, 256), Size(20_000, 2560), Size(2000, 100_000, 0.02)]
+QUICK_SIZES = [Size(200, 4), Size(200, 40, 0.02)]
+FUNCTIONS = 2000
 # Each rank's inclusive time for each function, then statistics across the ranks. It ignores recursion.
 HATCHET = """
 import sys, hatchet
@@ -32,78 +39,45 @@ from whystall.cli import main
 import whystall.api
 tracemalloc.start()
 main(sys.argv[1:], standalone_mode=False)
-print(tracemalloc.get_traced_memory()[1], file=sys.stderr)
+print(tracemalloc.get_traced_memory()[1] / 2**20)
 """
 
 
-def generate(folder: Path, contexts: int, ranks: int, density: float) -> None:
-    """A random tree of calls among 2,000 functions, in which each rank has time on that part of the lines."""
-    import numpy as np
+def run(options: Options, folder: Path) -> None:
+    rows, costs = [], list[Cost]()
+    if not options.hatchet:
+        say_left_out("the peer", "`--hatchet PYTHON`")
+    for size in QUICK_SIZES if options.quick else SIZES:
+        tree, arguments = generate(*size), ["top", folder, "--stats", "--limit", "0"]
+        write_database(folder, tree)
+        commands = [[*WHYSTALL, *arguments]]
+        if options.hatchet and not costs:
+            write_by_context(folder, tree)
+            commands.append([options.hatchet, "-c", HATCHET, folder])
+        ours, *peers = medians(commands, options.rounds())
+        costs.append(ours)
+        heap = float(run_once([sys.executable, "-c", HEAP, *arguments])[1].split()[-1])
+        name = f"{size.contexts:,} by {size.ranks:,}" + (", sparse" if size.density < 1 else "")
+        file = f"{(folder / 'profile.db').stat().st_size / 1e6:,.0f} MB"
+        rows.append([name, file, *cells(ours, costs[0]), f"{heap:.0f} MB"])
+        rows += [["The same with Hatchet", "", *cells(peer, ours), ""] for peer in peers]
+    print_table("Contexts by ranks | File: | CPU seconds: | Against the first: | Resident: | Heap:", rows)
 
-    from tests.builders.calls import Calls, Node
-    from tests.builders.database import write_by_context, write_database
 
+def cells(cost: Cost, baseline: Cost) -> list[str]:
+    return [f"{cost.seconds:.1f}", f"{cost.seconds / baseline.seconds:.1f}", f"{cost.megabytes:,.0f} MB"]
+
+
+def generate(contexts: int, ranks: int, density: float) -> Calls:
+    """A random tree of calls and lines."""
     random = np.random.default_rng(1)
     nodes, frames = [Node(0, "root"), Node(0, "entry", "main thread"), Node(1, "call", "main")], [2]
     while len(nodes) < contexts:
         caller = frames[int(len(frames) * random.random() ** 0.3)]
         nodes.append(Node(caller, "line", nodes[caller].function, int(random.integers(1, 500))))
         if random.random() < 0.5:
-            nodes.append(Node(len(nodes) - 1, "call", f"function_{random.integers(2000)}"))
+            nodes.append(Node(len(nodes) - 1, "call", f"function_{random.integers(FUNCTIONS)}"))
             frames.append(len(nodes) - 1)
     is_line = np.array([node.kind == "line" for node in nodes])
     time = random.random((ranks, len(nodes))) * is_line * (random.random((ranks, len(nodes))) < density)
-    tree = Calls(nodes, {"CPUTIME (sec)": time})
-    write_database(folder, tree)
-    if ranks == PEER_RANKS:
-        write_by_context(folder, tree)
-
-
-def cost(command: list[str]) -> tuple[float, float]:
-    """CPU seconds, and the most resident megabytes."""
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
-def measure(name: str, command: list[str], more: str = "") -> tuple[float, float]:
-    seconds, megabytes = map(statistics.median, zip(*(cost(command) for _ in range(ROUNDS)), strict=True))
-    print(f"{name:52} {seconds:6.2f} s {megabytes:7.0f} MB resident  {more}", flush=True)
-    return seconds, megabytes
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hatchet", metavar="PYTHON")
-    peer = parser.parse_args().hatchet
-    for contexts, ranks, density in [
-        (20_000, PEER_RANKS, 1),
-        (20_000, 10 * PEER_RANKS, 1),
-        (2_000, 100_000, 0.02),
-    ]:
-        with tempfile.TemporaryDirectory() as folder:
-            # In a process of its own, since a child's peak memory starts from that of its parent.
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                pool.submit(generate, Path(folder), contexts, ranks, density).result()
-            arguments = ["top", folder, "--stats", "--limit", "0"]
-            heap = int(
-                subprocess.run(
-                    [sys.executable, "-c", HEAP, *arguments], capture_output=True, check=True
-                ).stderr
-            )
-            size = Path(folder, "profile.db").stat().st_size
-            name = f"{contexts:,} contexts by {ranks:,} ranks ({size / 1e6:,.0f} MB)"
-            seconds, megabytes = measure(
-                name, [sys.executable, "-m", "whystall", *arguments], f"{heap / 2**20:.0f} MB heap"
-            )
-            if peer and ranks == PEER_RANKS:
-                its_seconds, its_megabytes = measure("  Hatchet", [peer, "-c", HATCHET, folder])
-                speed, memory = its_seconds / seconds, megabytes / its_megabytes
-                print(f"  {speed:.1f} times its speed, in {memory:.0%} of its memory")
-
-
-if __name__ == "__main__":
-    main()
+    return Calls(nodes, {"CPUTIME (sec)": time})

@@ -1,46 +1,59 @@
-"""Measures start-up and scaling, in CPU seconds of the whole command.
+"""Start-up, a report of one kernel beside DrGPU, and reports of many launches."""
 
-    python -m benchmarks.speed REPORT [--peer 'COMMAND ...']
-
-REPORT is a real report of one kernel. The peer is any command that analyzes the same kernel.
-"""
-
-import argparse
-import resource
-import shlex
-import statistics
-import subprocess
 import sys
-import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
+from benchmarks.markdown import print_table
+from benchmarks.options import Options, need_programs, say_left_out
+from benchmarks.timing import WHYSTALL, Command, medians
 from tests.builders.cubins import compile_cubin, listing
 from tests.builders.launches import REASONS, samples, stalled_kernel
 from tests.builders.report import report
 
-WHYSTALL = [sys.executable, "-m", "whystall"]
-ROUNDS = 7
+ROUNDS_OF_SHORT_COMMANDS = 7
 # What `ncu --set full` records beside the metrics that whystall reads.
 UNUSED_METRICS = {f"lts__t_sectors_kind_{n}.sum": float(n) for n in range(1200)}
 
 
-def cpu_seconds(command: list[str]) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def run(options: Options, folder: Path) -> None:
+    rounds = options.rounds(ROUNDS_OF_SHORT_COMMANDS)
+    idle = {"Python, doing nothing": [sys.executable, "-c", ""], "`whystall --help`": [*WHYSTALL, "--help"]}
+    compare("Start-up", idle, rounds, folder)
+    if options.drgpu:
+        compare("One kernel", one_kernel(*options.drgpu), rounds, folder)
+    else:
+        say_left_out("one kernel beside DrGPU", "`--drgpu PYTHON FOLDER`")
+    need_programs("nvcc", "nvdisasm", "g++")
+    counts = (1, 10) if options.quick else (100, 1000)
+    same = {f"{n:,}": write_launches(folder, n, 1) for n in counts}
+    compare("Launches of one kernel", same, options.rounds(), folder)
+    distinct = {f"{n:,}": write_launches(folder, n, n) for n in counts}
+    compare("Launches, each of another kernel", distinct, options.rounds(), folder)
 
 
-def compare(commands: dict[str, list[str]]) -> None:
-    """Prints each command's median, and its ratio to the first's. They take turns, to share any noise."""
-    rounds = [[cpu_seconds(command) for command in commands.values()] for _ in range(ROUNDS)]
-    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
-    for name, median in zip(commands, medians, strict=True):
-        print(f"{name:40} {median:6.2f} s {median / medians[0]:6.2f}x")
-    print()
+def compare(title: str, commands: Mapping[str, Command], rounds: int, folder: Path) -> None:
+    seconds = [cost.seconds for cost in medians(list(commands.values()), rounds, folder)]
+    rows = (
+        [name, f"{own:.2f}", f"{own / seconds[0]:.2f}"] for name, own in zip(commands, seconds, strict=True)
+    )
+    print_table(f"{title} | CPU seconds: | Against the first:", rows)
 
 
-def write_launches(folder: Path, count: int, kernels: int) -> list[str]:
+def one_kernel(python: str, checkout: str) -> dict[str, Command]:
+    """The kernel of DrGPU's own test."""
+    drgpu = Path(checkout).absolute()
+    raw, source, binary = (drgpu / f"test/vector_add{end}" for end in (".csv", "_s.csv", ".ncu-rep"))
+    arguments = ["-i", raw, "-s", source, "-c", drgpu / "mem_config/gtx1650.ini"]
+    return {
+        "DrGPU, from two CSV pages": [python, drgpu / "main.py", *arguments],
+        "whystall, from the same pages": [*WHYSTALL, raw, source],
+        "whystall, from the report, with nvdisasm": [*WHYSTALL, binary],
+    }
+
+
+def write_launches(folder: Path, count: int, kernels: int) -> Command:
+    """Returns the command that reports on them."""
     cubin = compile_cubin("lines.cu", "-lineinfo")
     offsets = [offset for offset, _, _ in listing(cubin, "divide")]
     launches = [stalled_kernel(f"kernel{n % kernels}", 100 + n) for n in range(count)]
@@ -50,23 +63,4 @@ def write_launches(folder: Path, count: int, kernels: int) -> list[str]:
         launch.symbol, launch.cubin = ("divide" if kernels == 1 else launch.name), cubin
     path = folder / f"{count}-{kernels}.ncu-rep"
     path.write_bytes(report(launches))
-    return [*WHYSTALL, str(path)]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("report")
-    parser.add_argument("--peer", type=shlex.split)
-    arguments = parser.parse_args()
-    compare({"python, doing nothing": [sys.executable, "-c", ""], "whystall --help": [*WHYSTALL, "--help"]})
-    peer = {"peer": arguments.peer} if arguments.peer else {}
-    compare(peer | {"one kernel": [*WHYSTALL, arguments.report]})
-    with tempfile.TemporaryDirectory() as folder:
-        compare({f"{n} launches of one kernel": write_launches(Path(folder), n, 1) for n in (100, 1000)})
-        compare(
-            {f"{n} launches, each another kernel": write_launches(Path(folder), n, n) for n in (100, 1000)}
-        )
-
-
-if __name__ == "__main__":
-    main()
+    return [*WHYSTALL, path]
