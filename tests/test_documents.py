@@ -78,6 +78,14 @@ def test_sarif_has_stable_rules_and_places(save, command, tmp_path, monkeypatch)
     assert logs[0]["version"] == "2.1.0"
 
 
+def test_a_sarif_result_without_a_file_still_has_a_physical_location(save, command):
+    launch = stalled_kernel()
+    launch.metrics |= ceilings(dram=95)
+    (run,) = json.loads(command(save([launch]), "-f", "sarif"))["runs"]
+    (location,) = run["results"][0]["locations"]
+    assert location["physicalLocation"] == {"artifactLocation": {"uri": "unknown-source-file"}}
+
+
 def test_the_published_schema_is_that_of_the_types():
     assert (DOCS / "schema.json").read_text().strip() == schema()
 

@@ -191,7 +191,9 @@ def test_power_alone_and_in_the_text(tmp_path, command):
     write_run(tmp_path, power=power(("_Z4copyPf", 80, 0.25), ("_Z4fillPf", "-nan", "-nan")))
     assert [each.watts for each in analyzed(tmp_path).subjects] == [80, None]
     write_run(tmp_path, log(Launch(), Launch("_Z4fillPf"), power_simulation_enabled=1))
-    line = "Duty cycle: 10.0% gated, 10.0% ungated, 25.0% as GPGPU-Sim's PIPE_A. Mean power: 80.0 W."
+    line = (
+        "Duty cycle: 10.0% gated, 10.0% ungated, 25.0% of the write-back width (PIPE_A). Mean power: 80.0 W."
+    )
     assert line in command(tmp_path)
 
 

@@ -1,5 +1,6 @@
 """The tree as SVG and DOT, and the command for DrGPU's scripts."""
 
+import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -135,3 +136,12 @@ def test_a_bad_ini_file_is_refused_before_anything_is_written(drgpu, content, ca
     Path("mine.ini").write_text(content)
     assert cause in drgpu("-c", "mine.ini", exit_code=1)
     assert not Path("dots").exists()
+
+
+@pytest.mark.slow
+def test_drawing_prints_nothing_on_standard_error(save):
+    """In a process of its own, since Fontconfig speaks only when it first loads."""
+    done = subprocess.run(
+        [sys.executable, "-m", "whystall", save([WAITING]), "-f", "svg"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")

@@ -14,6 +14,7 @@ from tests.builders.launches import Launch, issuing, samples, stalled_kernel, ti
 from tests.builders.report import report
 from tests.results import assert_conserved, cause, line_shares, only, shares, warning, where
 from tests.test_symbols import SCALE
+from whystall.reports import words
 
 PLAIN = report([stalled_kernel()])
 
@@ -189,3 +190,8 @@ def test_foreign_files_name_themselves_and_the_cause(save, content, cause):
 
 def test_ranks_that_look_alike_are_not_one_launch(analyze):
     assert only(analyze([stalled_kernel(wait=1)], [stalled_kernel(barrier=1)])).launches == 2
+
+
+def test_a_name_in_brackets_says_where_by_itself():
+    assert words.place(None, None, "(outside any region)") == "(outside any region)"
+    assert words.place(None, None, "solve(int)") == "in solve"

@@ -1,5 +1,6 @@
 """The source and explain commands."""
 
+import os
 import re
 from itertools import pairwise
 from pathlib import Path
@@ -124,3 +125,16 @@ def test_a_saved_profile_carries_only_source_from_folders_that_the_user_named(tm
     for options, carried in [((), {"near.c"}), (("--source-dir", "../far"), {"near.c", "../far/far.c"})]:
         command("samples", "-o", "run.whystall", *options)
         assert whystall.read("run.whystall").sources.keys() == carried
+
+
+@pytest.mark.parametrize("suffix", ["js", "ts", "rb", "cs", "kt", "scala", "php", "lua", "m", "mm", "S"])
+def test_source_in_other_languages_is_quoted(command, save, suffix):
+    file = save("first\nsecond_line\n", f"app.{suffix}")
+    assert "2 │ second_line" in command("source", save(f"main ({file}:2) 5\n"))
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.symlink_to("/proc/self/status")])
+def test_only_stored_files_are_opened_as_source(analyze, tmp_path, make):
+    make(tmp_path / "app.c")
+    (subject,) = analyze(f"main ({tmp_path}/app.c:1) 5\n").subjects
+    assert [(line.line, line.text) for line in subject.lines] == [(1, None)]

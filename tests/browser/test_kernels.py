@@ -6,8 +6,8 @@ from tests.browser.reading import card, open_tab, overflows, rows, texts
 from tests.test_diff import kernel
 from tests.test_page import roofline_launch
 from whystall.analysis.results import Gain
-from whystall.reports.text import words
-from whystall.reports.text.findings import gain
+from whystall.reports import words
+from whystall.reports.words import gain
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 from tests.browser.reading import card, open_tab, overflows, rows, texts
 from tests.builders.calls import calls
 from tests.builders.counts import intervals, script, slots
-from whystall.reports.text import words
+from whystall.reports import words
 
 RANKS = {
     "main;1;solve;10;sweep;20": [8, 4, 2, 2],

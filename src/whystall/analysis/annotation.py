@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from whystall import profile as model
 from whystall.analysis.cpu.choice import CpuChoice
 from whystall.analysis.kernel.evidence import KernelEvidence
 from whystall.analysis.pruning import Limits, other_subjects, prune_subject
@@ -15,7 +16,6 @@ from whystall.analysis.report import examine
 from whystall.analysis.results import Line, Subject
 from whystall.analysis.source_text import SourceText
 from whystall.profile import ROOT, Caveat, Kind, Profile
-from whystall.profile import Subject as Chosen
 
 _CONTEXT_LINES = 2
 _LEAST_HOT_SHARE = 0.01
@@ -65,7 +65,7 @@ class Annotation(Struct, frozen=True, kw_only=True):
 
 def annotate(
     profile: Profile,
-    chosen: Sequence[Chosen],
+    chosen: Sequence[model.Subject],
     source: SourceText,
     limit: int | None,
     cpu: CpuChoice,
@@ -102,11 +102,11 @@ def _files(
     subject: Subject, instructions: dict[int, list[Instruction]], source: SourceText, limit: int | None
 ) -> list[File]:
     if limit is None:
-        blamed = {(finding.file, finding.line) for finding in subject.findings if finding.line}
+        advised = {(finding.file, finding.line) for finding in subject.findings if finding.line}
         is_hot = [
-            max(line.share, line.blamed_share or 0) >= _LEAST_HOT_SHARE
-            or (line.file, line.line) in blamed
-            or not n
+            n == 0
+            or max(line.share, line.blamed_share or 0) >= _LEAST_HOT_SHARE
+            or (line.file, line.line) in advised
             for n, line in enumerate(subject.lines)
         ]
     else:
@@ -115,7 +115,7 @@ def _files(
     for n, line in enumerate(subject.lines):
         listed = instructions.get(n, []) if is_hot[n] else []
         by_file[line.file].append(
-            Row(line.line, line.line, line.share, line.blamed_share, False, None, line, listed)
+            Row(line.line, line.line, line.share, line.blamed_share, line=line, instructions=listed)
         )
         if is_hot[n]:
             hot[line.file].add(line.line or len(by_file[None]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whystall.analysis.results import Place
-from whystall.profile import ROOT, Contexts, Entries, Kind
+from whystall.profile import ROOT, Contexts, Kind
 from whystall.profile.arrays import Floats, Ints, Mask, sum_by
 from whystall.symbols.user_code import is_user_code
 
@@ -52,15 +52,13 @@ class LineIndex:
 class Lines:
     """The lines of one subject, largest first."""
 
-    def __init__(self, index: LineIndex, main: Entries, also: Ints) -> None:
-        """A line has a row if it has any of the main metric, or one of the contexts in `also`."""
-        self._index, contexts = index, np.concatenate([main.context, also])
-        self._keys = np.unique(index.key[contexts])
-        self._order = np.arange(len(self._keys))
-        amounts = self.add_up(main.context, main.value)
+    def __init__(self, index: LineIndex, contexts: Ints, costs: Floats) -> None:
+        """The line of each of these contexts has a row, even if it costs nothing."""
+        self._index, self._contexts, self._costs = index, contexts, costs
+        self._keys, position = np.unique(index.key[contexts], return_inverse=True)
+        amounts = sum_by(position, costs, len(self._keys))
         self._order = np.argsort(np.argsort(-amounts, kind="stable"))
         self.shares: Floats = np.sort(amounts)[::-1] / amounts.sum()
-        self._contexts, self._weights = contexts, np.pad(main.value, (0, len(contexts) - len(main.value)))
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -69,7 +67,7 @@ class Lines:
     def locations(self) -> list[Location]:
         """Where functions share a line, the row has the name of the one that cost most."""
         owners, inverse = np.unique(self._index.owner[self._contexts], return_inverse=True)
-        by_cost = owners[np.argsort(sum_by(inverse, self._weights, len(owners)), kind="stable")]
+        by_cost = owners[np.argsort(sum_by(inverse, self._costs, len(owners)), kind="stable")]
         costliest = dict(zip(self.rows_of(by_cost).tolist(), by_cost.tolist(), strict=True))
         return [self._index.location(costliest[row]) for row in range(len(self))]
 
@@ -91,8 +89,8 @@ class Lines:
         """The lines that have any of the amounts, with their parts, largest first."""
         total = amounts.sum()
         rows = [row for row in np.argsort(-amounts, kind="stable").tolist() if amounts[row] > 0]
-        return [self.place(row, float(amounts[row] / total)) for row in rows] if total > 0 else []
+        return [self._place(row, float(amounts[row] / total)) for row in rows] if total > 0 else []
 
-    def place(self, row: int, share: float) -> Place:
+    def _place(self, row: int, share: float) -> Place:
         file, line, function = self.locations[row]
         return Place(file, line, function, share)

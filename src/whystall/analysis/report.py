@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -17,6 +16,8 @@ from whystall.analysis.results import Report, Subject
 from whystall.analysis.scan import Workers
 from whystall.analysis.source_text import SourceText
 from whystall.profile import Caveat
+
+_NO_CPU = Caveat("not-counted", "The input is of a GPU, so `--cpu` and `--metrics-file` do nothing.")
 
 
 def build_report(
@@ -48,9 +49,7 @@ def examine(
     results += [replace(result, share=1 if len(runs) == 1 else None) for result, _ in runs]
     warnings += _of_runs(programs, [said for _, said in runs])
     if not programs and any(cpu):
-        warnings.append(
-            Caveat("not-counted", "The input is of a GPU, so `--cpu` and `--metrics-file` do nothing.")
-        )
+        warnings.append(_NO_CPU)
     return results, warnings, kernels
 
 
@@ -60,16 +59,22 @@ def _of_runs(programs: Sequence[model.Subject], said: Sequence[Sequence[Caveat]]
     for number, own in enumerate(said, 1):
         for caveat in own:
             having[caveat].append(number)
-    pmus = [program.pmu for program in programs]
-
-    def which(numbers: list[int]) -> str:
-        if all(pmus) and len(set(pmus)) == len(pmus):
-            return ", ".join(pmus[number - 1] for number in numbers)
-        stretches = [[n for _, n in group] for _, group in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
-        listed = ", ".join(f"{each[0]}{f'-{each[-1]}' * (len(each) > 1)}" for each in stretches)
-        return f"Run{'s' * (len(numbers) > 1)} {listed}"
-
     return [
-        Caveat(caveat.code, f"{which(numbers)}: " * (len(numbers) < len(programs)) + caveat.message)
+        caveat
+        if len(numbers) == len(programs)
+        else Caveat(caveat.code, f"{_name_runs(programs, numbers)}: {caveat.message}")
         for caveat, numbers in having.items()
     ]
+
+
+def _name_runs(programs: Sequence[model.Subject], numbers: Sequence[int]) -> str:
+    """By their kinds of core, or else as in "Runs 1-3, 5"."""
+    pmus = [program.pmu for program in programs]
+    if all(pmus) and len(set(pmus)) == len(pmus):
+        return ", ".join(pmus[number - 1] for number in numbers)
+    having = set(numbers)
+    firsts, lasts = ([n for n in numbers if n + step not in having] for step in (-1, 1))
+    ranges = (
+        f"{first}-{last}" if last > first else str(first) for first, last in zip(firsts, lasts, strict=True)
+    )
+    return f"{'Runs' if len(numbers) > 1 else 'Run'} {', '.join(ranges)}"

@@ -10,13 +10,15 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from whystall.errors import InputError
+from whystall.inputs.stored import is_stored
 from whystall.profile import Profile
 
 # A profile names the files that we open and quote, and it may come from a stranger.
-_SOURCE_NAME = re.compile(
-    r".*\.(c|cc|cpp|cxx|c\+\+|cu|cuh|cuf|h|hh|hpp|hxx|hip|inc|inl|ipp|tcc|tpp|f|for|f[0-9]{2}|py|jl|rs|go|java|zig|swift|mojo|cl|ptx)",
-    re.IGNORECASE,
+_SUFFIXES = (
+    r"c|cc|cpp|cxx|c\+\+|h|hh|hpp|hxx|inc|inl|ipp|tcc|tpp|m|mm|s|cu|cuh|cuf|hip|cl|ptx|f|for|f[0-9]{2}"
+    "|cs|go|java|jl|js|kt|lua|mojo|php|py|rb|rs|scala|swift|ts|zig"
 )
+_SOURCE_NAME = re.compile(rf".*\.({_SUFFIXES})", re.IGNORECASE)
 
 
 class SourceText:
@@ -63,11 +65,8 @@ class SourceText:
         if not parts or not _SOURCE_NAME.fullmatch(parts[-1]):
             return None
         copy = self._copies and self._copies / recorded.lstrip("/")
-        try:
-            path = copy if copy and copy.is_file() else self._best_match(parts) or Path(recorded)
-            return path if path.is_file() else None
-        except OSError:
-            return None
+        path = copy if copy and is_stored(copy) else self._best_match(parts) or Path(recorded)
+        return path if is_stored(path) else None
 
     def _best_match(self, parts: tuple[str, ...]) -> Path | None:
         """The file whose path ends most like the recorded one. Of equals, the one least deep; else none."""

@@ -57,7 +57,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
     from rich.markup import escape
     from rich.progress import Progress
 
-    from whystall.reports.text.words import clipped
+    from whystall.reports.words import clipped
 
     bar, started = Progress(console=Console(stderr=True), transient=True), time.monotonic()
     task = bar.add_task("")

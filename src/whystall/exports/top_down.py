@@ -17,13 +17,12 @@ from whystall.analysis.cpu.counters import Parts
 from whystall.analysis.cpu.evidence import CpuEvidence
 from whystall.analysis.cpu.parts import Run
 from whystall.analysis.scan import Scanner
-from whystall.profile import Caveat, Entries, Profile, Subject
+from whystall.profile import Caveat, Entries, Profile
 from whystall.profile.arrays import Floats, sum_by
 from whystall.profile.events import RECORDED_WEIGHT
 from whystall.profile.vocabulary import UNACCOUNTED
 
 SLOTS = "slots"
-_STEP = 1e-6
 # Smaller parts of a whole come from the rounding of floats.
 _NOISE = 1e-8
 
@@ -84,8 +83,7 @@ class TopDown:
         return found + self._rest(Leaf(UNACCOUNTED, UNACCOUNTED, everything), found)
 
     def _children(self, parent: str | None) -> list[Branch]:
-        below = (branch for branch in self.evidence.tree if branch.node.parent == parent)
-        return [b for b in below if not (b.node.is_indicator or b.node.id.endswith(UNACCOUNTED))]
+        return [branch for branch in self.evidence.tree if branch.node.parent == parent and branch.is_cause]
 
     def _rest(self, whole: Leaf, parts: Sequence[Leaf]) -> list[Leaf]:
         """What the parts miss of the whole. An excess is negative, and lies where the parts do."""
@@ -95,9 +93,8 @@ class TopDown:
             return [whole]
         if abs(rest) <= _NOISE * self.total:
             return []
-        return [
-            whole._replace(amounts=_scaled(np.fmax(whole.amounts - taken, 0) if rest > 0 else taken, rest))
-        ]
+        where = np.fmax(whole.amounts - taken, 0) if rest > 0 else taken
+        return [whole._replace(amounts=_scaled(where, rest))]
 
     def _placed(self, branch: Branch) -> Floats:
         """By the cells' own trees, if those add up to the cause.
@@ -133,15 +130,8 @@ class TopDown:
 
     @cached_property
     def _effects(self) -> dict[str, Floats]:
-        """The part of each cause that would go with a cell's counts."""
-        rest = self.evidence.counters(self.evidence.run.less(self._parts, _STEP))
-        wholes = {branch.node.id: branch.share * self.total for branch in self.evidence.tree}
-        effects = {}
-        for branch in evaluate_tree(self.evidence.model, rest):
-            if (whole := wholes.get(branch.node.id, 0)) > 0:
-                part = (1 - branch.each * rest.slots() / whole) / _STEP
-                effects[branch.node.id] = np.where(part > _NOISE, part, 0)
-        return effects
+        effects = self.evidence.effects(self._parts)
+        return {cause: np.where(part > _NOISE, part, 0) for cause, part in effects.items()}
 
     def _entries(self, metric: str) -> Entries:
         return Entries.joined(list(self.evidence.profile.values.blocks(metric, self.subject.tracks)))
@@ -149,17 +139,13 @@ class TopDown:
 
 def top_downs(profile: Profile, cpu: CpuChoice) -> Iterator[TopDown]:
     """Of the subjects that have one."""
-    for subject in filter(_has_events, profile.subjects):
+    for subject in (subject for subject in profile.subjects if subject.events):
         run = Run(Scanner(profile, subject.tracks), subject)
         if not run.is_unused_core:
             chosen = choose(run, cpu)
             evidence = CpuEvidence(run, chosen)
             if any(branch.share >= 0 and not branch.node.is_indicator for branch in evidence.tree):
                 yield TopDown(evidence, chosen.caveats)
-
-
-def _has_events(subject: Subject) -> bool:
-    return subject.kind == "program" and bool(subject.events)
 
 
 def _scaled(weights: Floats, total: float) -> Floats:

@@ -112,10 +112,9 @@ class CauseModel(Table):
     check: list[Check] = field(default_factory=list)
 
     def term(self, name: str) -> Term:
-        own = self.counts.get(name.partition(".")[0])
-        found = (
-            Term(own.unit, Combine.SUM, family=Family.PARTS if own.is_family else None) if own else term(name)
-        )
+        if own := self.counts.get(name.partition(".")[0]):
+            return Term(own.unit, Combine.SUM, family=Family.PARTS if own.is_family else None)
+        found = term(name)
         if found is None:
             raise KeyError(f"'{name}' is not in the vocabulary")
         return found

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from whystall.errors import ChoiceError
 from whystall.formulas import Formula
-from whystall.hardware import Table, decode
+from whystall.hardware import Table, decode, files_in, plain
 
 GENERIC = "generic"
 
@@ -53,7 +53,7 @@ def cpu_named(name: str, pmu: str = "") -> Cpu | None:
     having = [
         cpu
         for cpu in cpus()
-        if _plain(name) in map(_plain, (cpu.name, cpu.name.removeprefix("neoverse"), *cpu.also_named))
+        if plain(name) in map(plain, (cpu.name, cpu.name.removeprefix("neoverse"), *cpu.also_named))
     ]
     if not having:
         choices = (f"{cpu.name:17} {cpu.title}" for cpu in cpus())
@@ -83,8 +83,7 @@ def fits_pmu(cpu: Cpu, pmu: str) -> bool:
 
 @cache
 def cpus() -> list[Cpu]:
-    names = sorted(file.name.removesuffix(".toml") for file in (files(__package__) / "cpus").iterdir())
-    return [load_cpu(name) for name in names if name != GENERIC]
+    return [load_cpu(name) for name in files_in("cpus") if name != GENERIC]
 
 
 @cache
@@ -103,7 +102,3 @@ def load_cpu(name: str) -> Cpu:
         figure=base.figure | cpu.figure,
         share=base.share | cpu.share,
     )
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[-_ ]", "", name.lower())

@@ -8,7 +8,8 @@ from whystall.hardware import decode
 from whystall.profile.events import parse_event
 
 
-@lru_cache(maxsize=4096)
+# Room for all the events that a run may have, since each CPU that is tried goes through them.
+@lru_cache(maxsize=1 << 14)
 def event_key(event: str) -> str:
     """The same for all the names of an event."""
     key = re.sub("[.-]", "_", parse_event(event).name)

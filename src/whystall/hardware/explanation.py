@@ -1,12 +1,10 @@
 """What each cause and rule means. A rule carries its own; those of causes are in explanations/."""
 
-import re
 from collections.abc import Iterator, Mapping
-from importlib.resources import files
 from typing import Literal, NamedTuple
 
 from whystall.errors import ChoiceError
-from whystall.hardware import decode
+from whystall.hardware import decode, files_in, plain
 from whystall.hardware.rule import Explanation, rules
 
 # Other GPUs borrow some of these models' names, and explain them in their own terms.
@@ -24,9 +22,8 @@ class Topic(NamedTuple):
 
 
 def all_topics() -> list[Topic]:
-    models = sorted(file.name.removesuffix(".toml") for file in (files(__package__) / "models").iterdir())
     topics: dict[str, Topic] = {}
-    for model in dict.fromkeys([*_NAMED_FIRST, *models]):
+    for model in dict.fromkeys([*_NAMED_FIRST, *files_in("models")]):
         for each in _topics(model):
             if first := topics.get(each.name):
                 topics[each.name] = first._replace(elsewhere={**first.elsewhere, model: each.explanation})
@@ -37,8 +34,8 @@ def all_topics() -> list[Topic]:
 
 def _topics(model: str) -> Iterator[Topic]:
     causes = {name: [c for case in rule.case for c in case.causes] for name, rule in rules(model).items()}
-    file = files(__package__) / "explanations" / f"{model}.toml"
-    explained = decode(file, dict[str, Explanation]) if file.is_file() else {}
+    file = files_in("explanations").get(model)
+    explained = decode(file, dict[str, Explanation]) if file else {}
     for cause, explanation in explained.items():
         yield Topic(cause, "cause", explanation, [rule for rule in causes if cause in causes[rule]])
     for name, rule in rules(model).items():
@@ -49,14 +46,10 @@ def _topics(model: str) -> Iterator[Topic]:
 
 def topic(name: str) -> Topic:
     """By its name or an unambiguous part of it, with either of - and _."""
-    topics, wanted = all_topics(), _plain(name).removeprefix("stall")
-    matches = [each for each in topics if _plain(each.name) in (wanted, _plain(name))]
-    matches = matches or [each for each in topics if wanted in _plain(each.name)]
+    topics, wanted = all_topics(), plain(name).removeprefix("stall")
+    matches = [each for each in topics if plain(each.name) in (wanted, plain(name))]
+    matches = matches or [each for each in topics if wanted in plain(each.name)]
     if len(matches) != 1:
         problem = f"'{name}' is ambiguous" if matches else f"there is no cause or rule '{name}'"
         raise ChoiceError(problem, (each.name for each in matches or topics), most=len(topics))
     return matches[0]
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[-_ ]", "", name.lower())

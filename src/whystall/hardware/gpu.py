@@ -2,9 +2,6 @@
 
 import re
 import tomllib
-from functools import cache
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from whystall.errors import ChoiceError, InputError
-from whystall.hardware import Table
+from whystall.hardware import Table, files_in, plain
 from whystall.inputs import open_input
 
 DEFAULT_GPU = "a100"
@@ -137,7 +134,7 @@ class Gpu(Table):
 
 def gpu_names() -> list[str]:
     """The built-in GPUs, oldest architecture first."""
-    return sorted(_built_in(), key=lambda name: load_gpu(name).compute_capability)
+    return sorted(files_in("gpus"), key=lambda name: load_gpu(name).compute_capability)
 
 
 def load_gpu(name_or_toml_path: str) -> Gpu:
@@ -155,20 +152,15 @@ def changed(base: Gpu, changes: dict[str, Any], origin: str) -> Gpu:
     return _checked(fields, origin)
 
 
-@cache
-def _built_in() -> dict[str, Traversable]:
-    return {file.name.removesuffix(".toml"): file for file in (files(__package__) / "gpus").iterdir()}
-
-
 def _named(name: str, problem: str) -> Gpu:
-    found = next((key for key in _built_in() if _plain(key) == _plain(name)), None)
+    found = next((key for key in files_in("gpus") if _model_name(key) == _model_name(name)), None)
     if found is None:
         raise ChoiceError(problem, gpu_names())
-    return _extended(tomllib.loads(_built_in()[found].read_text("utf-8")), found)
+    return _extended(tomllib.loads(files_in("gpus")[found].read_text("utf-8")), found)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"nvidia|geforce|tesla|[-_\s]", "", name.lower())
+def _model_name(name: str) -> str:
+    return re.sub("nvidia|geforce|tesla", "", plain(name))
 
 
 def _read(file: Path) -> Gpu:

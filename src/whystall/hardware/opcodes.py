@@ -5,6 +5,8 @@ from importlib.resources import files
 
 from whystall.hardware import decode
 from whystall.hardware.lowering import recipe
+from whystall.symbols.disassembly import opcode_of
+from whystall.symbols.names import is_math_routine
 
 _THROUGH_L1 = ("global_memory", "local_memory", "atomic", "texture")
 _SLOWEST = ("ATOMS", "DFMA", "MUFU", "CALL")
@@ -27,6 +29,18 @@ def unit_of(opcode: str) -> str:
     return _units().get(_base(opcode), "other")
 
 
+def kind_of(instruction: str) -> str:
+    """Its unit, or `math_call` or `call`."""
+    if opcode_of(instruction).startswith("CALL"):
+        return "math_call" if is_math_routine(instruction) else "call"
+    return unit_of(opcode_of(instruction))
+
+
+def is_ptx(opcode: str) -> bool:
+    """Machine code is written in upper case."""
+    return opcode[:1].islower()
+
+
 def operation_of(opcode: str) -> str:
     """In words, for an instruction that others wait for."""
     unit, base = unit_of(opcode), _base(opcode)
@@ -46,7 +60,7 @@ def scoreboard_of(opcode: str) -> str:
 @cache
 def _base(opcode: str) -> str:
     """For PTX, that of the machine instruction which others would wait longest for."""
-    made = [each.partition(".")[0] for each in (recipe(f"{opcode} ") if opcode[:1].islower() else [opcode])]
+    made = [each.partition(".")[0] for each in (recipe(f"{opcode} ") if is_ptx(opcode) else [opcode])]
     return next((base for base in _SLOWEST if base in made), made[0] if made else "MOV")
 
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 import msgspec
 
 from whystall.formulas import Formula, Lookup, Template
-from whystall.hardware import Table, decode
+from whystall.hardware import Table, decode, files_in
 
 
 class Case(Table):
@@ -59,16 +59,11 @@ class Rule(Table):
 
 def all_rules() -> list[str]:
     """Their ids."""
-    return sorted(
-        file.name.removesuffix(".toml")
-        for folder in (files(__package__) / "rules").iterdir()
-        for file in folder.iterdir()
-    )
+    models = (files(__package__) / "rules").iterdir()
+    return sorted(name for model in models for name in files_in(f"rules/{model.name}"))
 
 
 @cache
 def rules(model: str) -> dict[str, Rule]:
     """By id. A model need have none."""
-    folder = files(__package__) / "rules" / model
-    found = sorted(folder.iterdir() if folder.is_dir() else (), key=lambda file: file.name)
-    return {file.name.removesuffix(".toml"): decode(file, Rule) for file in found}
+    return {name: decode(file, Rule) for name, file in files_in(f"rules/{model}").items()}

@@ -1,16 +1,16 @@
 """The words and the choice of rows that every form of a comparison shares."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from whystall.analysis.diff.pruning import size
+from whystall.analysis.diff.pruning import amounts, seconds_changed, size
 from whystall.analysis.diff.results import CauseChange, Comparison, Diff, RowChange
 from whystall.analysis.results import Finding
 from whystall.escaping import printable
-from whystall.reports.text import words
-from whystall.reports.text.findings import gain
+from whystall.reports import words
 
 HEADINGS = ("before", "after", "change")
 _NOISE = {
@@ -25,37 +25,47 @@ _LEAST_CHANGE = 0.005
 _MOST_NAMED = 8
 
 
-def verdict(each: Comparison) -> str:
+def _verdict(each: Comparison) -> str:
     if each.speedup is None or each.verdict == "same":
-        return "unknown" if each.speedup is None else "same"
+        return each.verdict
     return f"{max(each.speedup, 1 / each.speedup):.2f}x {each.verdict}"
+
+
+def _has_times(each: Comparison) -> bool:
+    return bool(each.seconds_before and each.seconds_after)
 
 
 def standing(each: Comparison) -> str:
     """For a list of pairs, where not all get their details."""
-    in_cycles = each.speedup is not None and not (each.seconds_before and each.seconds_after)
+    in_cycles = each.speedup is not None and not _has_times(each)
     new = f", {words.plural(len(each.findings_new), 'new finding')}" * bool(each.findings_new)
-    return verdict(each) + " in cycles" * in_cycles + new
+    return _verdict(each) + " in cycles" * in_cycles + new
 
 
 def promise(finding: Finding) -> str:
-    said = gain(finding.gain)
+    said = words.gain(finding.gain)
     return f"a fix {said}" if said.startswith("saves") else said
 
 
 def outcome(each: Comparison) -> str:
     if each.speedup is None:
-        return "The verdict is unknown, since a side has no time."
-    said = (
-        f"The same, within noise ({1 / each.speedup - 1:+z.1%})" if each.verdict == "same" else verdict(each)
-    )
-    has_times = each.seconds_before and each.seconds_after
-    times = (
-        f": {words.duration(each.seconds_before)} → {words.duration(each.seconds_after)}"
-        if has_times
-        else " in cycles"
-    )
-    return f"{said}{times}. Noise is {each.noise:.1%}, {_NOISE[each.noise_from]}."
+        return f"The verdict is unknown, since a side has no time.{_without_times(each)}"
+    said = _verdict(each)
+    if each.verdict == "same":
+        said = f"The same, within noise ({1 / each.speedup - 1:+z.1%})"
+    noise = f"Noise is {each.noise:.1%}, {_NOISE[each.noise_from]}."
+    if not _has_times(each):
+        return f"{said} in cycles. {noise}{_without_times(each)}"
+    return f"{said}: {words.duration(each.seconds_before)} → {words.duration(each.seconds_after)}. {noise}"
+
+
+def _without_times(each: Comparison) -> str:
+    """How to read the rows."""
+    if not (totals := each.totals):
+        return " The rows are shares, so one falls when another grows." if each.rows or each.causes else ""
+    change = f"{words.figure(totals.before)} → {words.figure(totals.after)} a {totals.per}"
+    said = f" Places are in {totals.metric}: {change} ({totals.after / totals.before - 1:+z.1%})."
+    return said if each.speedup else f"{said} They compare only if both sides were recorded alike."
 
 
 def unpaired(diff: Diff) -> Iterator[str]:
@@ -89,12 +99,12 @@ def worth_detail(diff: Diff) -> list[Comparison]:
         for each in diff.subjects
         if each.verdict != "same" or each.findings_new or each.findings_gone or len(diff.subjects) == 1
     ]
-    return sorted(changed, key=lambda each: -abs((each.seconds_after or 0) - (each.seconds_before or 0)))
+    return sorted(changed, key=seconds_changed, reverse=True)
 
 
 def telling_causes(each: Comparison, *, is_whole: bool = False) -> list[CauseChange]:
     known = [cause for cause in each.causes if cause.share_before or cause.share_after]
-    if not (each.seconds_before and each.seconds_after):
+    if not _has_times(each):
         # A column holds seconds or shares, never both.
         known = [replace(cause, seconds_before=None, seconds_after=None) for cause in known]
     kept: set[str | None] = set()
@@ -143,12 +153,17 @@ def depth(row: CauseChange | RowChange, rows: Sequence[CauseChange | RowChange])
 
 
 def cells(row: CauseChange | RowChange) -> tuple[str, str, str]:
-    """In seconds where they are known, and else as shares."""
+    """In seconds where they are known, else in what stands in for them, and else as shares."""
     old, new = row.seconds_before, row.seconds_after
     shares = row.share_before, row.share_after
     if old is not None and new is not None:
         change = "+" * (new > old) + words.duration(new - old)
         return words.duration(old) if old else "-", words.duration(new) if new else "-", change
+    if counts := amounts(row):
+        before, after = counts
+        # A count is its share times the total, so equal ones may differ in their last digits.
+        change = "0" if math.isclose(before, after) else "+" * (after > before) + words.figure(after - before)
+        return words.figure(before) if before else "-", words.figure(after) if after else "-", change
     if shares[0] is not None and shares[1] is not None:
         return words.percent(shares[0]), words.percent(shares[1]), f"{shares[1] - shares[0]:+z.1%}"
     return (
@@ -159,7 +174,9 @@ def cells(row: CauseChange | RowChange) -> tuple[str, str, str]:
 
 
 def _tells(row: CauseChange | RowChange, each: Comparison) -> bool:
-    has_times = row.seconds_before is not None and row.seconds_after is not None
-    return size(row) >= _LEAST_CHANGE * (
-        max(each.seconds_before or 0, each.seconds_after or 0) if has_times else 1
+    if not amounts(row):
+        return size(row) >= _LEAST_CHANGE
+    wholes = (
+        (each.totals.before, each.totals.after) if each.totals else (each.seconds_before, each.seconds_after)
     )
+    return size(row) >= _LEAST_CHANGE * max(whole or 0 for whole in wholes)

@@ -14,10 +14,11 @@ from whystall.analysis.diff.results import Diff
 from whystall.analysis.results import Finding, Report
 from whystall.hardware.explanation import topic
 from whystall.profile import Caveat
-from whystall.reports import json
-from whystall.reports.text.findings import gain
+from whystall.reports import json, words
 
 _LEAST_GAIN_OF_A_WARNING = 0.05
+# GitHub refuses a whole upload if one result names no file.
+_NO_FILE = "unknown-source-file"
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 
@@ -71,14 +72,11 @@ def _rule(name: str) -> dict[str, Any]:
 
 
 def _result(subject: str, finding: Finding, rule: int) -> dict[str, Any]:
-    location: dict[str, Any] = {
-        "logicalLocations": [{"name": finding.function or subject, "kind": "function"}]
-    }
-    if finding.file:
-        location["physicalLocation"] = {"artifactLocation": {"uri": _uri(finding.file)}}
+    place: dict[str, Any] = {"artifactLocation": {"uri": _uri(finding.file) if finding.file else _NO_FILE}}
     if finding.file and finding.line:
         snippet = {"snippet": {"text": finding.text}} if finding.text else {}
-        location["physicalLocation"]["region"] = {"startLine": finding.line} | snippet
+        place["region"] = {"startLine": finding.line} | snippet
+    function = {"name": finding.function or subject, "kind": "function"}
     # The same from run to run, though lines move and figures change.
     identity = hashlib.sha256(
         f"{finding.rule} {subject.rpartition(' → ')[2]}".encode(errors="replace")
@@ -88,9 +86,9 @@ def _result(subject: str, finding: Finding, rule: int) -> dict[str, Any]:
         "ruleIndex": rule,
         "level": "warning" if (finding.gain.expected or 0) >= _LEAST_GAIN_OF_A_WARNING else "note",
         "message": _message(
-            f"{finding.title} in {subject}: {gain(finding.gain)}. {finding.evidence} {finding.fix}"
+            f"{finding.title} in {subject}: {words.gain(finding.gain)}. {finding.evidence} {finding.fix}"
         ),
-        "locations": [location],
+        "locations": [{"logicalLocations": [function], "physicalLocation": place}],
         "partialFingerprints": {"ruleAndSubject/v1": identity[:32]},
         "properties": {"expectedGain": finding.gain.expected, "gainAtMost": finding.gain.at_most},
     }

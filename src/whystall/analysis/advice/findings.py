@@ -1,7 +1,6 @@
 """Evaluates the rules, launch by launch, and words their findings."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -28,34 +27,32 @@ def find_advice(evidence: Evidence, source: SourceText) -> list[Finding]:
     """Largest expected gain first."""
     adviser = _Adviser(evidence, source)
     known = rules(evidence.subject.model)
-    sizes = {branch.node.id: _size(branch) for branch in evidence.tree}
+    sizes = {branch.node.id: branch.size for branch in evidence.tree if branch.size > 0}
 
     def rank(finding: Finding) -> tuple[float, bool, float]:
         expected = -1 if finding.gain.expected is None else finding.gain.expected
         return expected, known[finding.rule].wins_ties, sizes.get(finding.cause or "", 0)
 
-    return sorted(
-        (f for name, rule in known.items() for f in adviser.apply(name, rule)), key=rank, reverse=True
-    )
+    findings = (adviser.apply(name, rule) for name, rule in known.items())
+    return sorted(filter(None, findings), key=rank, reverse=True)
 
 
 class _Adviser:
     def __init__(self, evidence: Evidence, source: SourceText) -> None:
         self._evidence, self._source = evidence, source
-        self._shares = {f"share.{branch.node.id}": branch.each for branch in evidence.tree}
-        self._each = Scope(evidence.model.define, self._term)
+        self._each = Scope(evidence.model.define, evidence.each)
         self._by_line = evidence.line_terms()
         self._weights = evidence.quantities.weights / evidence.quantities.weights.sum()
 
-    def apply(self, name: str, rule: Rule) -> Iterator[Finding]:
+    def apply(self, name: str, rule: Rule) -> Finding | None:
         """The case that holds for the most time, if any does."""
-        holds = [
-            np.broadcast_to(case.when.evaluate(self._each) > 0, self._weights.shape) for case in rule.case
-        ]
-        holds = [mask & ~np.any(holds[:n], axis=0) if n else mask for n, mask in enumerate(holds)]
+        holds, is_open = [], np.ones(len(self._weights), dtype=bool)
+        for case in rule.case:
+            holds.append(is_open & (case.when.evaluate(self._each) > 0))
+            is_open &= ~holds[-1]
         case, tracks = max(zip(rule.case, holds, strict=True), key=lambda pair: self._weights[pair[1]].sum())
-        if self._weights[tracks].sum() >= _LEAST_PART_OF_TIME:
-            yield self._finding(name, case, tracks)
+        matters = self._weights[tracks].sum() >= _LEAST_PART_OF_TIME
+        return self._finding(name, case, tracks) if matters else None
 
     def _finding(self, name: str, case: Case, tracks: Mask) -> Finding:
         longest, cause = int(np.argmax(self._weights * tracks)), self._cause(case)
@@ -98,17 +95,11 @@ class _Adviser:
             function=function or (hottest.function if hottest else None),
         )
 
-    def _term(self, name: str) -> Floats | float:
-        if name.startswith("share."):
-            # A device that lacks a stall reason loses nothing to it.
-            reasons = (branch.each for branch in self._evidence.tree if branch.is_split_part)
-            return self._shares.get(name, 0 * next(reasons, math.nan))
-        return self._evidence.quantities.each(name)
-
     def _which_launches(self, case: Case, tracks: Mask) -> str:
-        apportioned = self._evidence.apportioned()
+        evidence = self._evidence
+        apportioned = evidence.apportioned()
         own = Scope(
-            self._evidence.model.define, lambda name: math.nan if name in apportioned else self._term(name)
+            evidence.model.define, lambda name: math.nan if name in apportioned else evidence.each(name)
         )
         if apportioned and not np.any(case.when.evaluate(own) > 0):
             return f"Over all {len(tracks)} launches: "
@@ -135,13 +126,11 @@ class _Adviser:
 
     def _cause(self, case: Case) -> Branch | None:
         named = [branch for branch in self._evidence.tree if branch.node.id in case.causes]
-        return max((branch for branch in named if _size(branch) > 0), key=_size, default=None)
+        return max(
+            (branch for branch in named if branch.size > 0), key=lambda branch: branch.size, default=None
+        )
 
 
 def _at(values: Floats | float, index: int) -> float:
     array = np.asarray(values)
     return float(array[index] if array.ndim else array)
-
-
-def _size(branch: Branch) -> float:
-    return float(np.nan_to_num(branch.of_parent if math.isnan(branch.share) else branch.share))

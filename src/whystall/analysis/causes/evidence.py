@@ -1,5 +1,6 @@
 """What is known of a subject that has a cause model, in the forms that the parts of a report draw on."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from functools import cached_property
@@ -22,6 +23,15 @@ class Evidence(ABC):
     @cached_property
     def tree(self) -> list[Branch]:
         return evaluate_tree(self.model, self.quantities)
+
+    def each(self, name: str) -> Floats | float:
+        """A term for each track, or `share.CAUSE`."""
+        if not name.startswith("share."):
+            return self.quantities.each(name)
+        cause = name.removeprefix("share.")
+        # A device that lacks a stall reason loses nothing to it.
+        absent = 0 * next((branch.each for branch in self.tree if branch.is_split_part), math.nan)
+        return next((branch.each for branch in self.tree if branch.node.id == cause), absent)
 
     @property
     @abstractmethod

@@ -73,14 +73,7 @@ def track_names(evidence: Evidence) -> list[str]:
 def _indicators(
     indicator: Indicator, parent: str, evidence: Evidence, phrases: dict[str, str]
 ) -> Iterator[Cause]:
-    values = {"": float(indicator.value.evaluate(evidence.combined))} if not indicator.each else {}
-    for member in evidence.quantities.members(indicator.each) if indicator.each else ():
-        lookup = _with(
-            evidence.combined, "member", evidence.quantities.combined(f"{indicator.each}.{member}")
-        )
-        if (value := float(indicator.value.evaluate(lookup))) > 0:
-            values[member] = value
-    for member, value in sorted(values.items(), key=lambda item: -np.nan_to_num(item[1])):
+    for member, value in sorted(_values(indicator, evidence).items(), key=lambda item: -item[1]):
         words = phrases | {"member": evidence.name_of(member)}
         detail = indicator.says.fill(_with(evidence.combined, "value", value), words)
         if detail and not math.isnan(value):
@@ -97,6 +90,17 @@ def _indicators(
                 unit=indicator.unit,
                 detail=detail,
             )
+
+
+def _values(indicator: Indicator, evidence: Evidence) -> dict[str, float]:
+    """By the members of its family that have any, or else by the empty name."""
+    if not indicator.each:
+        return {"": float(indicator.value.evaluate(evidence.combined))}
+    values = {}
+    for member in evidence.quantities.members(indicator.each):
+        amount = evidence.quantities.combined(f"{indicator.each}.{member}")
+        values[member] = float(indicator.value.evaluate(_with(evidence.combined, "member", amount)))
+    return {member: value for member, value in values.items() if value > 0}
 
 
 def _basis(indicator: Indicator, evidence: Evidence) -> Basis:

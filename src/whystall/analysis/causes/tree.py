@@ -1,5 +1,6 @@
 """Evaluates a cause model's tree: for each track, and for the tracks together."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -42,8 +43,18 @@ class Branch:
     is_split_part: bool = False
 
     @property
+    def is_cause(self) -> bool:
+        """Rather than an indicator, or what the causes leave unaccounted."""
+        return not (self.node.is_indicator or self.node.id.endswith(UNACCOUNTED))
+
+    @property
     def is_loss(self) -> bool:
-        return not (self.is_work or self.node.is_indicator or self.node.id.endswith(UNACCOUNTED))
+        return self.is_cause and not self.is_work
+
+    @property
+    def size(self) -> float:
+        """Its share, or its part of a parent whose share is not known."""
+        return self.of_parent if math.isnan(self.share) else self.share
 
 
 def evaluate_tree(model: CauseModel, quantities: Terms) -> list[Branch]:
@@ -72,9 +83,7 @@ def bottleneck(branches: Sequence[Branch], track: int | None = None) -> list[str
     losses = [branch for branch in branches if branch.is_loss]
 
     def size(branch: Branch) -> float:
-        if track is not None:
-            return round(float(branch.each[track]), _DIGITS)
-        return round(branch.of_parent if np.isnan(branch.share) else branch.share, _DIGITS)
+        return round(branch.size if track is None else float(branch.each[track]), _DIGITS)
 
     first = max((b for b in losses if b.node.parent is None and size(b) >= 0), key=size, default=None)
     second = max((b for b in losses if b.node.parent in roots and size(b) > 0), key=size, default=None)
@@ -83,15 +92,19 @@ def bottleneck(branches: Sequence[Branch], track: int | None = None) -> list[str
     return [first.node.id if first else str(second.node.parent), second.node.id]
 
 
+def largest_losses(branches: Sequence[Branch]) -> list[Branch]:
+    """The bottleneck on level 1, and that on level 2 if it lies under it."""
+    by_id = {branch.node.id: branch for branch in branches}
+    named = [by_id[name] for name in bottleneck(branches)]
+    return [branch for branch in named if branch.node.parent in (None, named[0].node.id)]
+
+
 def _present(nodes: Sequence[Node], shares: Mapping[str, Floats]) -> list[Node]:
     """An optional node needs a share, or a descendant with one."""
     kept: list[Node] = []
     for node in reversed(nodes):
-        if (
-            not node.is_optional
-            or not np.isnan(shares[node.id]).all()
-            or any(k.parent == node.id for k in kept)
-        ):
+        is_known = not node.is_optional or not np.isnan(shares[node.id]).all()
+        if is_known or any(child.parent == node.id for child in kept):
             kept.append(node)
     return kept[::-1]
 
@@ -113,6 +126,8 @@ def _descendants(
 ) -> list[Branch]:
     nodes = {node.id: node for node in model if node.parent == parent.node.id}
     split = parent.node.split
+    if not (nodes or split):
+        return []
     if split:
         parts = _split(split, quantities)
         # The input names these parts, and one with another node's name would make the tree a cycle.

@@ -1,7 +1,7 @@
 """The busiest resource, and the sentences that open a subject's report."""
 
 from whystall.analysis.causes.evidence import Evidence
-from whystall.analysis.causes.tree import bottleneck
+from whystall.analysis.causes.tree import largest_losses
 from whystall.analysis.results import Limit
 from whystall.profile.arrays import optional
 
@@ -24,14 +24,13 @@ def summarize(evidence: Evidence) -> str:
 
 
 def headline(evidence: Evidence) -> str:
-    branches = {branch.node.id: branch for branch in evidence.tree}
-    losses = [branches[name] for name in bottleneck(evidence.tree)]
+    losses = largest_losses(evidence.tree)
     if not losses:
         return ""
     work = [branch for branch in evidence.tree if branch.node.is_work and branch.share > losses[0].share]
     if work:
         return f"{work[0].node.headline} in {work[0].share:.0%} of {evidence.model.shares_of_in_short}"
-    return (losses[-1] if losses[-1].node.parent == losses[0].node.id else losses[0]).node.headline
+    return losses[-1].node.headline
 
 
 def _ceilings(evidence: Evidence) -> str:

@@ -12,6 +12,7 @@ When events take turns on the counters, each group brings its own count of cycle
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from whystall.hardware.cpu import Cpu
 from whystall.hardware.event_names import event_key
@@ -25,7 +26,7 @@ class Binding:
         """The events are those that were counted."""
         self.cpu, self._events = cpu, events
         self.formulas = cpu.figure | cpu.share
-        self._positions = defaultdict(list)
+        self._positions = defaultdict[str, list[int]](list)
         for position, event in enumerate(events):
             self._positions[event_key(event.name)].append(position)
         self._bound: dict[str, dict[str, Event]] = {}
@@ -57,16 +58,17 @@ class Binding:
 
     def find(self, operand: str) -> list[int]:
         """The positions of the events that it could stand for."""
-        privilege = parse_event(operand).privilege
         found = self._positions.get(event_key(operand), [])
-        return [position for position in found if privilege in ("", self._events[position].privilege)]
+        if found and (privilege := _privilege(operand)):
+            return [position for position in found if self._events[position].privilege == privilege]
+        return found
 
     def first(self, operand: str) -> Event | None:
         return next((self._events[position] for position in self.find(operand)), None)
 
     def _alike(self, choices: dict[str, list[int]]) -> dict[str, list[int]]:
         """Counts of user code alone cannot be set against counts of all code."""
-        plain = {name: found for name, found in choices.items() if not parse_event(name).privilege}
+        plain = {name: found for name, found in choices.items() if not _privilege(name)}
 
         def having(privilege: str) -> dict[str, list[int]]:
             kept = {
@@ -92,6 +94,13 @@ class Binding:
         """Best: counted for the same time, close together, each the same repeat, and counted longest."""
         positions = list(window.values())
         running = {self._events[position].running or 1 for position in positions}
-        repeats = {(len(choices[name]), choices[name].index(position)) for name, position in window.items()}
+        repeats = {
+            (len(choices[name]), bisect_left(choices[name], position)) for name, position in window.items()
+        }
         spans = (max(listed) - min(listed) for listed in (positions, positions + anchors))
         return len(running) > 1, *spans, len(repeats), -min(running)
+
+
+@lru_cache(maxsize=4096)
+def _privilege(operand: str) -> str:
+    return parse_event(operand).privilege

@@ -13,8 +13,9 @@ from whystall.hardware.cpu import GENERIC, Cpu, cpu_named, cpu_with_id, cpus, fi
 from whystall.hardware.event_names import event_key
 from whystall.profile import Caveat
 
-LEVEL_1 = ("retiring", "bad_speculation", "frontend_bound", "backend_bound")
-# perf's versions differ in their corrections by less than this. A wrong width differs by more.
+_COMMON = ("retiring", "bad_speculation", "frontend_bound", "backend_bound")
+_LEVEL_1 = (*_COMMON, "smt_contention")
+# The tools that print shares differ in their corrections by less than this. A wrong width differs by more.
 _MOST_DIFFERENCE = 0.02
 MOST_UNACCOUNTED = 0.05
 _SAME = 0.0005
@@ -44,6 +45,11 @@ class _Fit(NamedTuple):
     events: int
 
     @property
+    def applies(self) -> bool:
+        """Whether the run has the events of any of its formulas."""
+        return bool(self.shares) or self.is_wrong
+
+    @property
     def rank(self) -> tuple[float, ...]:
         return (
             self.difference > _MOST_DIFFERENCE,
@@ -71,7 +77,7 @@ def choose(run: Run, choice: CpuChoice) -> Chosen:
 
     vendors, deeper = load_metrics(choice.metrics_file, chosen.cpu, subject.pmu)
     fit = _fit(vendors, run)
-    if fit.shares or fit.is_wrong:
+    if fit.applies:
         # Only a file that asks for the CPU's width depends on our guess.
         asks_us = any(
             "width" in vendors.figure[name].names for name in vendors.figure.keys() - chosen.cpu.figure.keys()
@@ -82,7 +88,7 @@ def choose(run: Run, choice: CpuChoice) -> Chosen:
 
 
 def _other_events(fit: _Fit, run: Run, model: CauseModel) -> list[Caveat]:
-    if fit.shares or fit.is_wrong or (other := _guess(run, model).cpu).name == GENERIC:
+    if fit.applies or (other := _guess(run, model).cpu).name == GENERIC:
         return []
     said = f"The formulas of {fit.cpu.title} give no share from these events. They fit `--cpu {other.name}`."
     return [Caveat("assumed-cpu", said)]
@@ -90,9 +96,7 @@ def _other_events(fit: _Fit, run: Run, model: CauseModel) -> list[Caveat]:
 
 def _guess(run: Run, model: CauseModel) -> Chosen:
     fits = [_fit(cpu, run) for cpu in cpus() if _may_be(cpu, run)]
-    fits = sorted(
-        (fit for fit in fits if fit.shares or fit.is_wrong), key=lambda fit: (fit.rank, not fit.cpu.is_common)
-    )
+    fits = sorted((fit for fit in fits if fit.applies), key=lambda fit: (fit.rank, not fit.cpu.is_common))
     # Counts that no model turns into the printed shares are of a CPU that we do not know.
     if not fits or fits[0].difference > _MOST_DIFFERENCE:
         return Chosen(load_cpu(GENERIC), model, False, [])
@@ -100,8 +104,7 @@ def _guess(run: Run, model: CauseModel) -> Chosen:
     rivals = [
         fit.cpu.name
         for fit in fits
-        if fit.rank[:3] == best.rank[:3]
-        and fit.events == best.events
+        if fit.rank[:-1] == best.rank[:-1]
         and any(abs(share - best.shares.get(name, 0)) > _SAME for name, share in fit.shares.items())
     ]
     said = "There is no model of the input's CPU" if run.subject.cpuid else "The input does not name its CPU"
@@ -122,16 +125,12 @@ def _fit(cpu: Cpu, run: Run) -> _Fit:
     binding = Binding(cpu, run.operands)
     counters = Counters(binding, run.whole())
     shares = {name: float(value[0]) for name in cpu.share if not np.isnan(value := counters.counted(name))[0]}
-    raw = {name: counters.computed(name) for name in LEVEL_1}
-    difference = np.nanmax([0, *(abs(raw[name] - counters.recorded(name))[0] for name in LEVEL_1)])
-    excess = sum(shares.get(name, 0) for name in (*LEVEL_1, "smt_contention")) - 1
-    is_whole = (
-        all(name in shares for name in cpu.share if name in (*LEVEL_1, "smt_contention"))
-        and "retiring" in shares
-    )
+    gaps = [abs(counters.computed(name) - counters.recorded(name))[0] for name in _COMMON]
+    excess = sum(shares.get(name, 0) for name in _LEVEL_1) - 1
+    is_whole = "retiring" in shares and all(name in shares for name in _LEVEL_1 if name in cpu.share)
     is_wrong = bool(counters.impossible) or (abs(excess) if is_whole else excess) > MOST_UNACCOUNTED
     events = {event.name for name in shares for event in binding.events_of(name).values()}
-    return _Fit(cpu, shares, float(difference), is_wrong, len(events))
+    return _Fit(cpu, shares, float(np.nanmax([0, *gaps])), is_wrong, len(events))
 
 
 def _disagreement(fit: _Fit) -> list[Caveat]:

@@ -30,7 +30,7 @@ class Counters:
         self.weights = np.ones(len(parts.seconds))
         self.impossible: dict[str, str] = {}
         """Shares that were asked for and cannot be true, as text. They count as missing."""
-        self._counted: dict[str, Floats] = {}
+        self._computed: dict[str, Floats] = {}
 
     def each(self, name: str) -> Floats:
         family, _, member = name.partition(".")
@@ -64,6 +64,8 @@ class Counters:
 
     def recorded(self, name: str) -> Floats:
         """What the tool that made the input gave."""
+        if not self._binding.find(f"{RECORDED}.{name}"):
+            return self.weights * math.nan
         weight = self.count(RECORDED_WEIGHT) - np.nan_to_num(self.count(f"{UNRECORDED}.{name}"))
         is_known = weight > 1e-9 * self.count(RECORDED_WEIGHT)
         return self.count(f"{RECORDED}.{name}") / np.where(is_known, weight, np.nan)
@@ -83,11 +85,11 @@ class Counters:
 
     def computed(self, name: str) -> Floats:
         """Possible or not."""
-        if name not in self._counted:
+        if name not in self._computed:
             formula = self._binding.formulas.get(name)
             values = formula.evaluate(self._scope(name)) if formula else math.nan
-            self._counted[name] = self.weights * values
-        return self._counted[name]
+            self._computed[name] = self.weights * values
+        return self._computed[name]
 
     def _scope(self, formula: str) -> Scope:
         events = self._binding.events_of(formula)

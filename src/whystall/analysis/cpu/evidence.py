@@ -15,7 +15,6 @@ from whystall.analysis.lines import LineIndex, Lines
 from whystall.analysis.results import Place
 from whystall.analysis.views.flat import NO_CONTEXT
 from whystall.formulas import Lookup
-from whystall.profile import Entries
 from whystall.profile.arrays import Floats, Mask
 from whystall.profile.vocabulary import UNACCOUNTED
 
@@ -63,9 +62,7 @@ class CpuEvidence(Evidence):
     def lines(self) -> Lines:
         everything = np.arange(len(self.profile.contexts))
         own = np.nan_to_num(self.counters(self.run.groups(everything, len(everything))).slots())
-        return Lines(
-            LineIndex(self.profile.contexts), Entries(0 * everything, everything, own), everything[:0]
-        )
+        return Lines(LineIndex(self.profile.contexts), everything, own)
 
     @cached_property
     def by_line(self) -> Parts:
@@ -75,9 +72,8 @@ class CpuEvidence(Evidence):
     def by_function(self) -> tuple[list[str], Parts]:
         contexts = self.profile.contexts
         functions, group = np.unique(contexts.function, return_inverse=True)
-        return [contexts.strings[name] or NO_CONTEXT for name in functions], self.run.groups(
-            group, len(functions)
-        )
+        names = [contexts.strings[name] or NO_CONTEXT for name in functions]
+        return names, self.run.groups(group, len(names))
 
     def line_terms(self) -> Lookup:
         return self.counters(self.by_line).each
@@ -92,6 +88,21 @@ class CpuEvidence(Evidence):
             Place(None, None, self.by_function[0][row], float(amounts[row] / amounts.sum())) for row in rows
         ]
 
+    def effects(self, parts: Parts) -> dict[str, Floats]:
+        """By cause, the fraction of its slots that goes with each part's counts. Some may be negative.
+
+        A part's own share times its slots would be the same, but events are sampled one by one, and a line
+        with a stall's samples may have none of the cycles' to divide by.
+        """
+        rest = self.counters(self.run.less(parts, _STEP))
+        without = {branch.node.id: branch.each * rest.slots() for branch in evaluate_tree(self.model, rest)}
+        effects = {}
+        for branch in self.tree:
+            if branch.node.share and (whole := branch.share * self.quantities.slots().item()) > 0:
+                part = (1 - without.get(branch.node.id, rest.weights * np.nan) / whole) / _STEP
+                effects[branch.node.id] = np.nan_to_num(np.round(part, _DIGITS))
+        return effects
+
     @cached_property
     def _line_amounts(self) -> dict[str, Floats]:
         return self._amounts(self.by_line) if self.run.has_places else {}
@@ -101,19 +112,7 @@ class CpuEvidence(Evidence):
         return self._amounts(self.by_function[1]) if self.run.has_places else {}
 
     def _amounts(self, parts: Parts) -> dict[str, Floats]:
-        """How each cause's slots change with each part's counts. The changes add up to the whole.
-
-        A part's own share times its slots would be the same, but events are sampled one by one, and a line
-        with a stall's samples may have none of the cycles' to divide by.
-        """
-        rest = self.counters(self.run.less(parts, _STEP))
-        without = {branch.node.id: branch.each * rest.slots() for branch in evaluate_tree(self.model, rest)}
-        amounts = {}
-        for branch in self.tree:
-            if branch.node.share and (whole := branch.share * self.quantities.slots().item()) > 0:
-                part = (1 - without.get(branch.node.id, rest.weights * np.nan) / whole) / _STEP
-                amounts[branch.node.id] = _without_negatives(np.nan_to_num(np.round(part, _DIGITS)))
-        return amounts
+        return {cause: _without_negatives(effect) for cause, effect in self.effects(parts).items()}
 
 
 def _level_1(tree: Sequence[Branch]) -> list[Branch]:

@@ -18,7 +18,7 @@ _CLOCKS = ("task-clock", "cpu-clock", "time")
 class Run:
     def __init__(self, scanner: Scanner, subject: Subject) -> None:
         self.profile, self.subject, self._scanner = scanner.profile, subject, scanner
-        self.counted = [event for event in subject.events if self._has(event.metric)]
+        self.counted = [event for event in subject.events if self.has(event.metric)]
         """The events that have counts."""
         self.operands = [event for event in self.counted if self._unit(event.metric) != "samples"]
         """Those that formulas may use. Samples without their periods do not say how often it happened."""
@@ -29,7 +29,7 @@ class Run:
 
     @cached_property
     def scales(self) -> dict[str, float]:
-        """perf scales the counts of groups that took turns, but not their samples. Their leaders show how."""
+        """The samples of groups that took turns are not scaled up. Their leaders show by how much to."""
         uses = Counter((event.name, event.privilege) for event in self.counted)
         leader = next((key for key, count in uses.items() if count > 1 and self.subject.is_sampled), None)
         scales, totals = {}, []
@@ -102,7 +102,7 @@ class Run:
 
     def _parts(self, counts: Callable[[str], Floats], seconds: Floats | None, size: int = 1) -> Parts:
         """Without a length of their own, parts last as long as they ran."""
-        clock = next((name for name in _CLOCKS if self._has(name)), None)
+        clock = next((name for name in _CLOCKS if self.has(name)), None)
         scale = seconds_in(self._unit(clock)) if clock else None
         size = size if seconds is None else len(seconds)
         running = counts(clock) * scale if clock and scale else np.full(size, np.nan)
@@ -112,5 +112,6 @@ class Run:
     def _unit(self, metric: str) -> str:
         return self.profile.metrics[metric].unit
 
-    def _has(self, metric: str) -> bool:
+    def has(self, metric: str) -> bool:
+        """Whether any of its tracks measured it."""
         return metric in self.profile.metrics and len(self._scanner.measured(metric)) > 0

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from whystall.analysis.advice.findings import find_advice
 from whystall.analysis.causes.listing import breakdowns, list_causes, track_names
-from whystall.analysis.causes.tree import bottleneck, evaluate_tree
+from whystall.analysis.causes.tree import bottleneck, evaluate_tree, largest_losses
 from whystall.analysis.causes.verdict import headline
 from whystall.analysis.cpu.caveats import cpu_caveats, not_counted
 from whystall.analysis.cpu.choice import CpuChoice, choose
@@ -18,11 +18,11 @@ from whystall.analysis.cpu.parts import Run
 from whystall.analysis.cpu.phases import find_phases
 from whystall.analysis.results import Breakdown, EventCount, Line, Subject
 from whystall.analysis.source_text import SourceText
+from whystall.analysis.wording import in_function
 from whystall.hardware.cpu import GENERIC
 from whystall.profile import Caveat
 from whystall.profile.arrays import Floats, optional, whole
 from whystall.profile.events import Event, is_recorded_share
-from whystall.symbols.names import short_name
 
 _UNSOUND = "The shares are too far from adding up for any cause to be named."
 _UNUSED_CORE = "Nothing was counted on this kind of core."
@@ -65,7 +65,7 @@ def add_top_down(
 
 
 def _count(event: Event, run: Run) -> EventCount:
-    if event not in run.counted:
+    if not run.has(event.metric):
         return EventCount(event.metric, None, None, None, None)
     unit = run.profile.metrics[event.metric].unit
     return EventCount(event.metric, run.total(event.metric), unit, event.running, event.error)
@@ -124,17 +124,16 @@ def _with_causes(lines: Sequence[Line], evidence: CpuEvidence) -> list[Line]:
 
 
 def _verdict(evidence: CpuEvidence) -> str:
-    branches = {branch.node.id: branch for branch in evidence.tree}
     if not (said := headline(evidence)):
         return ""
     level1 = [branch.share for branch in evidence.tree if branch.node.parent is None]
-    losses = [branches[name] for name in bottleneck(evidence.tree)]
-    first, loss = losses[0], losses[-1] if losses[-1].node.parent == losses[0].node.id else losses[0]
+    losses = largest_losses(evidence.tree)
+    loss = losses[-1]
     said += "" if said == loss.node.headline else f". The largest loss is {loss.node.title}"
     said += f": {loss.share:.0%} of the slots"
     if hottest := next(iter(evidence.functions(loss)), None):
-        said += f", {hottest.share:.0%} of them in {short_name(hottest.function or '')}"
-    if any(map(math.isnan, level1)) and (unknown := 1 - np.nansum(level1)) > first.share:
+        said += f", {hottest.share:.0%} of them {in_function(hottest.function or '')}"
+    if any(map(math.isnan, level1)) and (unknown := 1 - np.nansum(level1)) > losses[0].share:
         said += f". But {unknown:.0%} are not accounted for, and may hold a larger loss"
     return f"{said}."
 

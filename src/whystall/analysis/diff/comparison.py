@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from msgspec.structs import replace
+
 from whystall.analysis.diff import places
 from whystall.analysis.diff.findings import finding_changes
 from whystall.analysis.diff.noise import noise
 from whystall.analysis.diff.pairing import pair_up
-from whystall.analysis.diff.results import CauseChange, Comparison, Diff, Unpaired
+from whystall.analysis.diff.results import CauseChange, Comparison, Diff, RowChange, Totals, Unpaired, Verdict
 from whystall.analysis.diff.sides import Side
 from whystall.profile import Caveat
 from whystall.profile.vocabulary import UNACCOUNTED
@@ -42,12 +44,10 @@ def _comparison(before: Side, after: Side, by: str | None) -> Comparison:
     speedup, (chance, origin) = _speedup(before, after), noise(before, after)
     lines = places.pair_lines(old.lines, new.lines, (old.name, new.name))
     by_line = by == "line" or (by is None and old.kind == "kernel")
-    rows = places.line_changes(lines, before, after) if by_line else places.function_changes(before, after)
-    has_places = (
-        old.line_metric
-        and new.line_metric
-        and (not by_line or len({any(row.line for row in s.lines) for s in (old, new)}) == 1)
-    )
+    rows = places.line_changes(lines) if by_line else places.function_changes(before, after)
+    has_lines_alike = any(row.line for row in old.lines) == any(row.line for row in new.lines)
+    has_places = old.line_metric and new.line_metric and (has_lines_alike or not by_line)
+    totals = _totals(before, after)
     findings = finding_changes(before, after, lines)
     return Comparison(
         before=old.name,
@@ -55,6 +55,7 @@ def _comparison(before: Side, after: Side, by: str | None) -> Comparison:
         short_name=" → ".join(dict.fromkeys((old.short_name, new.short_name))),
         seconds_before=before.seconds,
         seconds_after=after.seconds,
+        totals=totals,
         speedup=speedup,
         verdict=_verdict(speedup, chance),
         noise=chance,
@@ -62,17 +63,38 @@ def _comparison(before: Side, after: Side, by: str | None) -> Comparison:
         differences=list(_differences(before, after, findings.unjudged)),
         cause_model=after.subject.model,
         causes=_causes(before, after),
-        rows=list(rows) if has_places else [],
-        calls=places.call_changes(before, after),
+        rows=[_with_amounts(row, before, after, totals) for row in rows] if has_places else [],
+        calls=[_with_amounts(row, before, after, totals) for row in places.call_changes(before, after)],
         findings_gone=findings.gone,
         findings_new=findings.new,
     )
 
 
-def _verdict(speedup: float | None, chance: float) -> Literal["faster", "slower", "same", "unknown"]:
+def _verdict(speedup: float | None, chance: float) -> Verdict:
     if speedup is None:
         return "unknown"
-    return "faster" if speedup > 1 + chance else "slower" if 1 / speedup > 1 + chance else "same"
+    if max(speedup, 1 / speedup) <= 1 + chance:
+        return "same"
+    return "faster" if speedup > 1 else "slower"
+
+
+def _totals(before: Side, after: Side) -> Totals | None:
+    """A share hides a speed-up, so without times the places are compared by their counts."""
+    metric = before.result.line_metric
+    if (before.seconds and after.seconds) or metric is None or metric != after.result.line_metric:
+        return None
+    per: Literal["launch", "run"] = "launch" if before.result.kind == "kernel" else "run"
+    return Totals(metric, per, before.total, after.total) if before.total and after.total else None
+
+
+def _with_amounts(row: RowChange, before: Side, after: Side, totals: Totals | None) -> RowChange:
+    return replace(
+        row,
+        seconds_before=before.seconds_of(row.share_before),
+        seconds_after=after.seconds_of(row.share_after),
+        amount_before=row.share_before * totals.before if totals else None,
+        amount_after=row.share_after * totals.after if totals else None,
+    )
 
 
 def _speedup(before: Side, after: Side) -> float | None:
@@ -97,12 +119,9 @@ def _causes(before: Side, after: Side) -> list[CauseChange]:
     split_alike &= before.subject.model == after.subject.model
     changes = []
     for cause in nodes.values():
-        shares = [_share(side, cause.id, cause.parent, split_alike=split_alike) for side in (before, after)]
-        old, new = (
-            None if share is None else side.seconds and share * side.seconds
-            for side, share in zip((before, after), shares, strict=True)
-        )
-        changes.append(CauseChange(cause.id, cause.parent, cause.title, old, new, shares[0], shares[1]))
+        old, new = (_share(side, cause.id, cause.parent, split_alike=split_alike) for side in (before, after))
+        seconds = before.seconds_of(old), after.seconds_of(new)
+        changes.append(CauseChange(cause.id, cause.parent, cause.title, *seconds, old, new))
     return changes
 
 
@@ -147,11 +166,11 @@ def _shapes(shapes: Counter[tuple[int, int]]) -> str:
 
 
 def _warnings(before: Sequence[Caveat], after: Sequence[Caveat]) -> Iterator[Caveat]:
+    on_both_sides = {each.code for each in before} & {each.code for each in after}
     for caveat in dict.fromkeys([*before, *after]):
-        if caveat.code not in _NOT_REPEATED or caveat.code not in {each.code for each in before} & {
-            each.code for each in after
-        }:
-            side = (
-                "" if caveat in before and caveat in after else "Before: " if caveat in before else "After: "
-            )
-            yield Caveat(caveat.code, side + caveat.message)
+        if caveat.code in on_both_sides and caveat.code in _NOT_REPEATED:
+            continue
+        if caveat in before and caveat in after:
+            yield caveat
+        else:
+            yield Caveat(caveat.code, f"{'Before' if caveat in before else 'After'}: {caveat.message}")

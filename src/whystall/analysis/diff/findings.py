@@ -31,12 +31,8 @@ class Changes(NamedTuple):
 
 def finding_changes(before: Side, after: Side, lines: Sequence[LinePair]) -> Changes:
     old, new = ({each.rule: each for each in side.result.findings} for side in (before, after))
-    unjudged = [
-        rule
-        for own, others, sides in ((old, new, (before, after)), (new, old, (after, before)))
-        for rule, finding in own.items()
-        if rule not in others and not _could_show(finding, *sides)
-    ]
+    unjudged = [rule for rule in old if rule not in new and not _could_show(old[rule], before, after)]
+    unjudged += [rule for rule in new if rule not in old and not _could_show(new[rule], after, before)]
     changes = Changes([], [], unjudged)
     lost = {(pair.before.file, pair.before.line) for pair in lines if pair.before and not pair.after}
     added = {(pair.after.file, pair.after.line) for pair in lines if pair.after and not pair.before}
@@ -109,11 +105,12 @@ def _could_show(finding: Finding, own: Side, other: Side) -> bool:
     if finding.cause is None:
         return other.result.line_metric is not None
     # Where a cause is split, the rules of its parts take the place of its own.
-    known = [
-        {c.id: c for c in s.result.causes if c.share is not None and not c.indicator} for s in (own, other)
-    ]
-    is_split = [any(c.parent == finding.cause for c in each.values()) for each in known]
-    return finding.cause in known[1] and is_split[1] <= is_split[0]
+    here, there = (
+        [cause for cause in side.result.causes if cause.share is not None and not cause.indicator]
+        for side in (own, other)
+    )
+    is_split_here, is_split_there = (any(c.parent == finding.cause for c in each) for each in (here, there))
+    return any(cause.id == finding.cause for cause in there) and (is_split_here or not is_split_there)
 
 
 def _could_hold(rule: str, own: KernelEvidence, other: KernelEvidence) -> bool:
@@ -127,12 +124,10 @@ def _could_hold(rule: str, own: KernelEvidence, other: KernelEvidence) -> bool:
 
 def _evaluate(condition: Formula, evidence: KernelEvidence) -> tuple[Floats, set[str]]:
     """For each launch, and the figures that it asked for in vain."""
-    shares = {f"share.{branch.node.id}": branch.each for branch in evidence.tree}
-    absent = 0 * next((branch.each for branch in evidence.tree if branch.is_split_part), math.nan)
     missing = set()
 
     def term(name: str) -> Floats | float:
-        value = shares.get(name, absent) if name.startswith("share.") else evidence.quantities.each(name)
+        value = evidence.each(name)
         if np.isnan(value).all():
             missing.add(name)
         return value

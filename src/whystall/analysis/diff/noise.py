@@ -2,13 +2,12 @@
 
 import math
 from collections import defaultdict
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
+from whystall.analysis.diff.results import NoiseFrom
 from whystall.analysis.diff.sides import Side
-
-Origin: TypeAlias = Literal["launches", "runs", "intervals", "model", "default"]
 
 DEFAULT = 0.03
 # The same short kernel differs by so much from one recording to the next.
@@ -17,7 +16,7 @@ _JITTER_SECONDS = 2e-6
 _LEAST = 0.01
 _MODEL_ERROR = 0.2
 _LEAST_INTERVALS = 4
-# Student's t for 95%, from 1 degree of freedom on. `perf stat -r` does not always say how many runs it made.
+# Student's t for 95%, from 1 degree of freedom on. A standard error may come without its number of runs.
 _T, _FREEDOM_OF_REPEATS = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23), 4
 
 
@@ -26,10 +25,10 @@ class _Error(NamedTuple):
 
     size: float
     freedom: int
-    origin: Origin
+    origin: NoiseFrom
 
 
-def noise(before: Side, after: Side) -> tuple[float, Origin]:
+def noise(before: Side, after: Side) -> tuple[float, NoiseFrom]:
     simulated = [side.result.basis == "simulated" for side in (before, after)]
     if any(simulated):
         return _LEAST if all(simulated) else _MODEL_ERROR, "model"
@@ -61,10 +60,8 @@ def _error(side: Side) -> _Error | None:
         alike[shape].append(time)
     if repeated := [times for times in alike.values() if len(times) > 1]:
         variance = sum(len(times) * np.var(times, ddof=1) for times in repeated)
-        size, freedom = (
-            math.sqrt(variance) / (sum(map(sum, repeated)) or 1),
-            sum(len(t) - 1 for t in repeated),
-        )
+        size = math.sqrt(variance) / (sum(map(sum, repeated)) or 1)
+        freedom = sum(len(times) - 1 for times in repeated)
         return _Error(size, freedom, "launches" if result.kind == "kernel" else "runs")
     rates = np.array([rate for interval in result.timeline if (rate := interval.shares.get("retiring"))])
     if len(rates) < _LEAST_INTERVALS:

@@ -12,6 +12,7 @@ from whystall.analysis.diff.sides import Side
 from whystall.analysis.results import Line
 from whystall.analysis.scan import Scanner
 from whystall.analysis.views.view import Request, build_view
+from whystall.analysis.wording import in_function
 from whystall.symbols.names import file_name, short_name
 
 
@@ -79,25 +80,13 @@ def _pair_alike(left: list[Line], right: list[Line]) -> list[LinePair]:
     return [*pairs, *map(LinePair, left, right)]
 
 
-def line_changes(pairs: Sequence[LinePair], before: Side, after: Side) -> Iterator[RowChange]:
+def line_changes(pairs: Sequence[LinePair]) -> Iterator[RowChange]:
     for old, new in pairs:
         row = new or old
         assert row
-        name = (
-            f"{file_name(row.file)}:{row.line}"
-            if row.file
-            else f"(no line) in {short_name(row.function or '')}"
-        )
-        shares = old.share if old else 0, new.share if new else 0
-        yield _change(
-            name.removesuffix(" in "),
-            row.file,
-            row.line,
-            shares,
-            before,
-            after,
-            line_before=old.line if old else None,
-            text=row.text,
+        change = _change(_line_name(row), old.share if old else 0, new.share if new else 0)
+        yield replace(
+            change, file=row.file, line=row.line, line_before=old.line if old else None, text=row.text
         )
 
 
@@ -105,7 +94,7 @@ def function_changes(before: Side, after: Side) -> Iterator[RowChange]:
     """Each without its calls."""
     old, new = (_functions(side) for side in (before, after))
     for name in dict.fromkeys([*old, *new]):
-        yield _change(name, None, None, (old.get(name, 0), new.get(name, 0)), before, after)
+        yield _change(name, old.get(name, 0), new.get(name, 0))
 
 
 def call_changes(before: Side, after: Side) -> list[RowChange]:
@@ -119,27 +108,20 @@ def call_changes(before: Side, after: Side) -> list[RowChange]:
     while waiting:
         call = waiting.pop()
         old, new = call.shares
-        changes.append(_change(call.name, None, None, (old, new), before, after, depth=call.depth))
+        changes.append(_change(call.name, old, new, call.depth))
         waiting += [call.callees[name] for name in sorted(call.callees, reverse=True)]
     return changes[1:]
 
 
-def _change(
-    name: str,
-    file: str | None,
-    line: int | None,
-    shares: tuple[float, float],
-    before: Side,
-    after: Side,
-    *,
-    line_before: int | None = None,
-    text: str | None = None,
-    depth: int | None = None,
-) -> RowChange:
-    old, new = (
-        side.seconds and share * side.seconds for side, share in zip((before, after), shares, strict=True)
-    )
-    return RowChange(name, file, line, old, new, *shares, line_before, text, depth)
+def _change(name: str, before: float, after: float, depth: int | None = None) -> RowChange:
+    """Of shares. The comparison adds what they amount to."""
+    return RowChange(name, None, None, None, None, before, after, depth=depth)
+
+
+def _line_name(row: Line) -> str:
+    if row.file:
+        return f"{file_name(row.file)}:{row.line}"
+    return f"(no line) {in_function(row.function)}" if row.function else "(no line)"
 
 
 def _in_order(lines: Sequence[Line]) -> list[Line]:

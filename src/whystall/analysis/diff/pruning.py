@@ -5,16 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from whystall.analysis.diff.results import CauseChange, Diff, RowChange
+from whystall.analysis.diff.results import CauseChange, Comparison, Diff, RowChange
 from whystall.analysis.pruning import fold, total
 
 
 def prune(diff: Diff, rows: int | None, pairs: int | None) -> Diff:
     """0 or None is all. Of the pairs, those stay that have new findings, then those that changed most."""
-    changes = [
-        (not each.findings_new, -abs((each.seconds_after or 0) - (each.seconds_before or 0)))
-        for each in diff.subjects
-    ]
+    changes = [(not each.findings_new, -seconds_changed(each)) for each in diff.subjects]
     kept = sorted(sorted(range(len(changes)), key=changes.__getitem__)[: pairs or None])
     subjects = [
         replace(
@@ -28,11 +25,22 @@ def prune(diff: Diff, rows: int | None, pairs: int | None) -> Diff:
     return replace(diff, subjects=subjects, more_subjects=diff.more_subjects + len(changes) - len(kept))
 
 
+def amounts(change: RowChange | CauseChange) -> tuple[float, float] | None:
+    """Before and after, in seconds or else in what stands in for them. None if there are only shares."""
+    if change.seconds_before is not None and change.seconds_after is not None:
+        return change.seconds_before, change.seconds_after
+    if isinstance(change, RowChange) and change.amount_before is not None and change.amount_after is not None:
+        return change.amount_before, change.amount_after
+    return None
+
+
 def size(change: RowChange | CauseChange) -> float:
-    """In seconds, or else as a share."""
-    if change.seconds_before is None or change.seconds_after is None:
-        return abs((change.share_after or 0) - (change.share_before or 0))
-    return abs(change.seconds_after - change.seconds_before)
+    before, after = amounts(change) or (change.share_before or 0, change.share_after or 0)
+    return abs(after - before)
+
+
+def seconds_changed(pair: Comparison) -> float:
+    return abs((pair.seconds_after or 0) - (pair.seconds_before or 0))
 
 
 def _prune_rows(rows: Iterable[RowChange], limit: int | None) -> list[RowChange]:
@@ -65,7 +73,15 @@ def _other_rows(rows: list[RowChange]) -> RowChange:
     seconds = total(row.seconds_before for row in rows), total(row.seconds_after for row in rows)
     shares = sum(row.share_before for row in rows), sum(row.share_after for row in rows)
     return RowChange(
-        f"{len(rows):,} more", None, None, *seconds, *shares, depth=rows[0].depth, folded=len(rows)
+        f"{len(rows):,} more",
+        None,
+        None,
+        *seconds,
+        *shares,
+        depth=rows[0].depth,
+        amount_before=total(row.amount_before for row in rows),
+        amount_after=total(row.amount_after for row in rows),
+        folded=len(rows),
     )
 
 

@@ -1,11 +1,14 @@
 """A comparison as results. Its fields are those of the JSON, which docs/json.md describes."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from whystall.analysis.results import Finding
 from whystall.profile import Caveat
+
+Verdict: TypeAlias = Literal["faster", "slower", "same", "unknown"]
+NoiseFrom: TypeAlias = Literal["launches", "runs", "intervals", "model", "default"]
 
 
 class CauseChange(Struct, frozen=True):
@@ -32,7 +35,18 @@ class RowChange(Struct, frozen=True):
     line_before: int | None = None
     text: str | None = None
     depth: int | None = None
+    amount_before: float | None = None
+    amount_after: float | None = None
     folded: int = 0
+
+
+class Totals(Struct, frozen=True):
+    """What stands in for the times, where a side has none: the metric that both sides' places are of."""
+
+    metric: str
+    per: Literal["launch", "run"]
+    before: float
+    after: float
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -41,11 +55,12 @@ class Comparison(Struct, frozen=True, kw_only=True):
     short_name: str
     seconds_before: float | None
     seconds_after: float | None
+    totals: Totals | None
     speedup: float | None
-    verdict: Literal["faster", "slower", "same", "unknown"]
+    verdict: Verdict
     noise: float
     """The change that chance could make, as a part of the time."""
-    noise_from: Literal["launches", "runs", "intervals", "model", "default"]
+    noise_from: NoiseFrom
     differences: list[str]
     """What else than the code is not alike."""
     cause_model: str

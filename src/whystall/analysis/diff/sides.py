@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -14,10 +15,9 @@ from whystall.analysis.report import examine
 from whystall.analysis.results import Subject
 from whystall.analysis.scan import Scanner
 from whystall.analysis.source_text import SourceText
-from whystall.analysis.views.view import Request, build_view
 from whystall.hardware.event_names import event_key
 from whystall.profile import Caveat
-from whystall.profile.arrays import Floats
+from whystall.profile.arrays import Floats, optional
 
 
 @dataclass
@@ -49,29 +49,40 @@ class Side:
         if totals:
             return sum(totals) / len(totals)
         metric = self.result.line_metric
-        if self.evidence or not metric or event_key(metric) != "cycles":
+        return self.total if metric and event_key(metric) == "cycles" and not self.evidence else None
+
+    @cached_property
+    def total(self) -> float | None:
+        """Of the metric that its places are of, in one launch or the first run."""
+        metric = self.result.line_metric
+        if metric is None:
             return None
-        return build_view(Scanner(self.profile, self.subject.tracks), Request(metric=metric, limit=1)).total
+        if self.evidence:
+            return optional(self.evidence.quantities.combined(metric) / (self.result.launches or 1))
+        return float(Scanner(self.profile, self.subject.tracks).costs(metric).inclusive[model.ROOT])
+
+    def seconds_of(self, share: float | None) -> float | None:
+        return None if share is None or self.seconds is None else share * self.seconds
 
 
 def sides(
     profile: model.Profile, subjects: Sequence[model.Subject], source: SourceText, cpu: CpuChoice
 ) -> tuple[list[Side], list[Caveat]]:
     results, warnings, kernels = examine(profile, subjects, source, Limits(), cpu)
-    found = []
-    for result, evidence in zip(results, kernels, strict=False):
-        times, *shape = (evidence.quantities.each(name) for name in ("seconds", "blocks", "block_threads"))
-        shapes = [None if np.isnan(b + t) else (int(b), int(t)) for b, t in zip(*shape, strict=True)]
-        # In a call tree a track is a stream, with any number of launches.
-        are_launches = evidence.subject.roots is None and not np.isnan(times).any()
-        times = times if are_launches else times[:0]
-        found.append(Side(profile, evidence.subject, [result], times, shapes, evidence))
-    runs = defaultdict(list)
-    for pair in zip(
-        (each for each in subjects if each.kind == "program"), results[len(kernels) :], strict=True
-    ):
-        runs[pair[0].name, pair[0].pmu].append(pair)
+    found = [_kernel(*pair) for pair in zip(results, kernels, strict=False)]
+    programs, runs = [subject for subject in subjects if subject.kind == "program"], defaultdict(list)
+    for program, result in zip(programs, results[len(kernels) :], strict=True):
+        runs[program.name, program.pmu].append((program, result))
     for group in runs.values():
         repeats = [result for _, result in group]
         found.append(Side(profile, group[0][0], repeats, np.array([r.seconds for r in repeats if r.seconds])))
     return found, warnings
+
+
+def _kernel(result: Subject, evidence: KernelEvidence) -> Side:
+    times, blocks, threads = map(evidence.quantities.each, ("seconds", "blocks", "block_threads"))
+    shapes = [None if np.isnan(b + t) else (int(b), int(t)) for b, t in zip(blocks, threads, strict=True)]
+    # In a call tree a track is a stream, with any number of launches.
+    are_launches = evidence.subject.roots is None and not np.isnan(times).any()
+    times = times if are_launches else np.zeros(0)
+    return Side(evidence.profile, evidence.subject, [result], times, shapes, evidence)

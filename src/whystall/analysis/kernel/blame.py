@@ -25,10 +25,8 @@ def find_moves(quantities: Quantities, inspection: Inspection) -> Moves | None:
         return None
     waits = [wait for wait in inspection.waits if wait.waiter in sampled]
     waited = {cause: quantities.by_context(f"samples.{cause}") for cause in {wait.cause for wait in waits}}
-    executed, lanes = (
-        quantities.by_context("warp_instructions"),
-        quantities.by_context("thread_instructions"),
-    )
+    executed = quantities.by_context("warp_instructions")
+    lanes = quantities.by_context("thread_instructions")
     rows = []
     for waiter, cause, producers, known in waits:
         # How often a producer can have been the one: a load ahead of a loop counts once, one in it each time.

@@ -14,6 +14,7 @@ class LineTable(Lines):
     """A kernel's lines. Calling it with a term gives a value for each line."""
 
     def __init__(self, index: LineIndex, quantities: Quantities, line_metrics: list[str], also: Ints) -> None:
+        """A line has a row if it has any of the metrics, or one of the contexts in `also`."""
         self._quantities = quantities
         self._columns: dict[str, Floats] = {}
         placed = [name for name in line_metrics if (quantities.entries(name).context != ROOT).any()]
@@ -22,7 +23,8 @@ class LineTable(Lines):
         main = quantities.entries(placed[0]) if placed else _ALL_ON_THE_ROOT
         self._placed_tracks = np.unique(main.track[main.context != ROOT])
         others = [quantities.entries(name).context for name in placed[1:]]
-        super().__init__(index, main, np.concatenate([*others, also]))
+        free = np.concatenate([*others, also])
+        super().__init__(index, np.append(main.context, free), np.pad(main.value, (0, len(free))))
 
     def __call__(self, name: str) -> Floats:
         """Missing on all lines if a track has the term only as a total, or not at all."""

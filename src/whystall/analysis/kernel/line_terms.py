@@ -9,10 +9,8 @@ import numpy as np
 from whystall.analysis.kernel.blame import Moves
 from whystall.analysis.kernel.line_table import LineTable
 from whystall.analysis.kernel.quantities import Quantities
-from whystall.hardware.opcodes import unit_of
+from whystall.hardware.opcodes import kind_of
 from whystall.profile.arrays import Floats
-from whystall.symbols.disassembly import opcode_of
-from whystall.symbols.names import is_math_routine
 
 
 class LineTerms:
@@ -48,15 +46,9 @@ class LineTerms:
     def _executed(self) -> dict[str, Floats]:
         entries = self._quantities.entries("warp_instructions")
         contexts, inverse = np.unique(entries.context, return_inverse=True)
-        kinds = np.array([_kind(self._text(context)) for context in contexts.tolist()], str)
+        kinds = np.array([kind_of(self._text(context)) for context in contexts.tolist()], str)
         add_up = self._lines.add_up
         return {
             kind: add_up(entries.context, entries.value * (kinds == kind)[inverse])
             for kind in set(kinds.tolist())
         }
-
-
-def _kind(text: str) -> str:
-    if opcode_of(text).startswith("CALL"):
-        return "math_call" if is_math_routine(text) else "call"
-    return unit_of(opcode_of(text))

@@ -61,7 +61,7 @@ class Quantities:
                 parts = parts.reshape(-1, len(self.tracks))
                 values = np.where(np.isnan(parts).all(axis=0), np.nan, np.nansum(parts, axis=0))
             elif meaning.family is Family.PARTS:
-                values = np.nan_to_num(self._recorded(name)) + 0 * self.each(family)
+                values = np.fmax(self._recorded(name), 0) + 0 * self.each(family)
             else:
                 values = self._recorded(name)
             self._each[name] = values
@@ -110,6 +110,8 @@ class Quantities:
         facts = self.profile.tracks.facts
         if name in facts and not np.isnan(facts[name][self.tracks]).all():
             return self._plausible(name, facts[name][self.tracks])
+        if name not in self.profile.metrics:
+            return np.full(len(self.tracks), np.nan)
         of_all = self._totals(name, self._sums)
         if np.isnan(of_all).all():
             return self._plausible(name, self._totals(name, self.tracks))
@@ -129,9 +131,8 @@ class Quantities:
 
     def _plausible(self, name: str, values: Floats) -> Floats:
         is_fraction = self._model.term(name).unit == FRACTION
-        impossible = (values < 0) | (
-            values > (1 + SHARE_TOLERANCE if is_fraction else _MOST_PLAUSIBLE_AMOUNT)
-        )
+        most = 1 + SHARE_TOLERANCE if is_fraction else _MOST_PLAUSIBLE_AMOUNT
+        impossible = (values < 0) | (values > most)
         if impossible.any():
             self.impossible[name] = format(values[impossible][0], ".0%" if is_fraction else "g")
         return np.where(impossible, np.nan, np.minimum(values, 1) if is_fraction else values)

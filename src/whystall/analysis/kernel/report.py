@@ -33,15 +33,13 @@ def report_kernels(subjects: Sequence[KernelEvidence], source: SourceText, kept:
 
 def _totals(evidence: KernelEvidence, short_name: str, all_seconds: float) -> Subject:
     quantities = evidence.quantities
-    seconds = quantities.combined("seconds")
+    seconds, tracks_are_launches = quantities.combined("seconds"), evidence.subject.roots is None
     return Subject(
         name=evidence.subject.name,
         short_name=short_name,
         device=evidence.subject.device,
         basis="simulated" if evidence.subject.is_simulated else "measured",
-        launches=len(quantities.tracks)
-        if evidence.subject.roots is None
-        else whole(quantities.combined("launches")),
+        launches=len(quantities.tracks) if tracks_are_launches else whole(quantities.combined("launches")),
         seconds=optional(seconds),
         cycles=whole(quantities.combined("cycles")),
         share=seconds / all_seconds if all_seconds > 0 else None,
@@ -51,7 +49,8 @@ def _totals(evidence: KernelEvidence, short_name: str, all_seconds: float) -> Su
 
 
 def _in_full(totals: Subject, evidence: KernelEvidence, source: SourceText) -> Subject:
-    seconds = evidence.quantities.each("seconds")
+    quantities = evidence.quantities
+    tracks = breakdowns(evidence.tree, track_names(evidence), quantities.each("seconds"), quantities.weights)
     return replace(
         totals,
         summary=summarize(evidence),
@@ -60,14 +59,12 @@ def _in_full(totals: Subject, evidence: KernelEvidence, source: SourceText) -> S
         limit=next(iter(busiest_first(evidence)), None),
         utilization=utilization(evidence),
         occupancy=_occupancy(evidence),
-        roofline=roofline(evidence.quantities),
+        roofline=roofline(quantities),
         duty_cycle=_duty_cycle(evidence),
         completed_per_cycle=_completed(evidence),
         instruction_mix=_instruction_mix(evidence),
-        watts=optional(evidence.quantities.combined("watts")),
-        tracks=list(
-            breakdowns(evidence.tree, track_names(evidence), seconds, evidence.quantities.weights).values()
-        ),
+        watts=optional(quantities.combined("watts")),
+        tracks=list(tracks.values()),
         timeline=kernel_timeline(evidence.profile, evidence.subject),
         line_metric=evidence.lines.metric,
         lines=list_lines(evidence, source),

@@ -11,7 +11,6 @@ from whystall.exports.otf2.samples import Sampler
 from whystall.exports.otf2.writer import write_archive
 from whystall.exports.top_down import SLOTS, TopDown, top_downs
 from whystall.profile import Caveat, Profile
-from whystall.profile.vocabulary import UNACCOUNTED
 
 
 def write_trace(profile: Profile, anchor: Path, cpu: CpuChoice, subject: str | None) -> list[Caveat]:
@@ -51,7 +50,7 @@ def _losses(found: TopDown, sampler: Sampler) -> Iterator[str]:
         f"{branch.node.title} ({branch.share:.1%})"
         for branch in tree
         if branch.node.parent in groups and branch.node.category is None and branch.share > 0
-        if not (branch.node.is_indicator or branch.node.id.endswith(UNACCOUNTED))
+        if branch.is_cause
     ]
     if others:
         yield f"The plugin has no metric for {' or '.join(others)}, so it is left out."

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from whystall.analysis.diff.pruning import amounts
 from whystall.analysis.diff.results import CauseChange, Comparison, RowChange
 from whystall.analysis.page.results import DiffPage
 from whystall.reports import comparing
@@ -47,17 +48,21 @@ def _pair(each: Comparison) -> dict[str, object]:
 
 
 def _changes(rows: Sequence[CauseChange | RowChange]) -> list[dict[str, object]]:
-    """All the bars of a table are in seconds, or else all are shares. What a side lacks has no bar."""
-    has_times = any(row.seconds_before is not None and row.seconds_after is not None for row in rows)
-    return [
-        {
-            "name": comparing.name(row),
-            "depth": comparing.depth(row, rows),
-            "cells": comparing.cells(row),
-            "before": row.seconds_before if has_times else row.share_before,
-            "after": row.seconds_after if has_times else row.share_after,
-            "cause": row.id if isinstance(row, CauseChange) else None,
-            "text": row.text if isinstance(row, RowChange) else None,
-        }
-        for row in rows
-    ]
+    """All the bars of a table are amounts, or else all are shares. What a side lacks has no bar."""
+    has_amounts, changes = any(map(amounts, rows)), list[dict[str, object]]()
+    for row in rows:
+        before, after = row.share_before, row.share_after
+        if has_amounts:
+            before, after = amounts(row) or (row.seconds_before, row.seconds_after)
+        changes.append(
+            {
+                "name": comparing.name(row),
+                "depth": comparing.depth(row, rows),
+                "cells": comparing.cells(row),
+                "before": before,
+                "after": after,
+                "cause": row.id if isinstance(row, CauseChange) else None,
+                "text": row.text if isinstance(row, RowChange) else None,
+            }
+        )
+    return changes

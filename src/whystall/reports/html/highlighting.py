@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from pygments.lexers import find_lexer_class_for_filename, get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
 
-from whystall.symbols.names import file_name
+from whystall.reports.lexers import lexer_for
 
 # The first that fits is taken.
 _STYLES = (
@@ -22,12 +21,8 @@ _STYLES = (
 
 
 def highlight(path: str, lines: Sequence[str]) -> list[list[tuple[str, str]]]:
-    name = file_name(path).lower()
-    # Pygments would take a header for C or Objective-C, and HIP for nothing.
-    known = None if name.endswith((".h", ".hh", ".inc")) else find_lexer_class_for_filename(name)
-    lexer = known() if known else get_lexer_by_name("cuda")
     rows: list[list[tuple[str, str]]] = [[]]
-    for _, token, text in lexer.get_tokens_unprocessed("".join(f"{line}\n" for line in lines)):
+    for _, token, text in lexer_for(path).get_tokens_unprocessed("".join(f"{line}\n" for line in lines)):
         style = next((style for kind, style in _STYLES if is_token_subtype(token, kind)), "")
         for n, piece in enumerate(text.split("\n")):
             if n:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from whystall.analysis.diff.results import Comparison, Diff
-from whystall.reports import comparing
+from whystall.reports import comparing, words
 from whystall.reports.markdown.writing import INDENT, caveats, code, document, finding, prose, table
-from whystall.reports.text import words
 
 # Hosts refuse a comment beyond about 65,000 characters.
 _MOST_DETAILED = 10

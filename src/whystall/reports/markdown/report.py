@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 from whystall.analysis.results import Cause, Report, Subject
 from whystall.analysis.views.results import View
+from whystall.reports import words
 from whystall.reports.markdown.writing import INDENT, caveats, code, document, finding, prose, table
-from whystall.reports.text import words
-from whystall.reports.text.ranking import length
 
 _LEAST_SHARE = 0.001
 
 
 def render(report: Report) -> bytes:
-    rows = ([code(s.short_name), length(s), prose(s.summary)] for s in report.subjects)
+    rows = ([code(s.short_name), words.length(s), prose(s.summary)] for s in report.subjects)
     ranking = table(("", "time", "summary"), rows, [1]) if len(report.subjects) > 1 else ""
     details = (block for subject in report.subjects if not subject.folded for block in _subject(subject))
     return document([ranking, *details, caveats(report.warnings)])
@@ -40,7 +39,7 @@ def render_view(view: View) -> bytes:
 
 def _subject(subject: Subject) -> Iterator[str]:
     yield f"### {code(subject.short_name)}"
-    facts = " · ".join(filter(None, (subject.device, length(subject), subject.basis)))
+    facts = " · ".join(filter(None, (subject.device, words.length(subject), subject.basis)))
     yield f"{prose(facts)}<br>\n{prose(subject.summary)}"
     shown = (
         c

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from whystall.analysis.results import Finding
 from whystall.escaping import printable
 from whystall.profile import Caveat
-from whystall.reports.text import words
-from whystall.reports.text.findings import gain
+from whystall.reports import words
 
 _MOST_WIDTH = 120
 INDENT = "&emsp;"
@@ -36,7 +35,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Seque
 
 def finding(each: Finding, label: str) -> str:
     place = f" at {code(words.place(each.file, each.line))}" if each.line else ""
-    lines = [f"{label} **{prose(each.title)}**{place} ({code(each.rule)}): {gain(each.gain)}"]
+    lines = [f"{label} **{prose(each.title)}**{place} ({code(each.rule)}): {words.gain(each.gain)}"]
     lines += filter(None, (code(each.text or ""), prose(each.evidence), prose(each.fix)))
     return "<br>\n   ".join(lines)
 

@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple
 
 from whystall.analysis.results import Cause, Finding, Place, Subject
 from whystall.escaping import printable
-from whystall.reports.text import words
-from whystall.reports.text.findings import gain
+from whystall.reports import words
 from whystall.reports.text.tree import chief_indicators, indicator_phrases
 
 _CAUSE_WIDTH, _EVIDENCE_WIDTH, _ADVICE_WIDTH = 40, 50, 52
@@ -94,9 +93,8 @@ def _cause(cause: Cause, *, is_hot: bool) -> Box:
         figure = " · ".join(filter(None, (words.percent(cause.share), words.duration(cause.seconds))))
     else:
         figure = "share unknown" if cause.of_parent is None else f"{cause.of_parent:.1%} of {cause.parent}"
-    is_reason = cause.parent == "stalled" and not cause.folded and cause.id.replace("_", " ") != cause.title
     rows = _wrapped(cause.title, "bold", _CAUSE_WIDTH)
-    rows.append(Row(f"{figure} · {printable(cause.id)}" if is_reason else figure))
+    rows.append(Row(" · ".join(filter(None, (figure, words.reason_id(cause))))))
     return Box(cause.id, cause.parent or ROOT, "cause", rows, is_hot=is_hot)
 
 
@@ -125,7 +123,7 @@ def _advice(subject: Subject, others: Sequence[Box]) -> Iterator[Box]:
         cause = finding.cause if finding.cause in ids else ROOT
         parent = next(each for each in (_place_id(cause, finding), cause) if each in ids)
         rows = _wrapped(f"{number}. {finding.title}", "bold", _ADVICE_WIDTH)
-        rows.append(Row(gain(finding.gain), "bold"))
+        rows.append(Row(words.gain(finding.gain), "bold"))
         if parent == cause and (finding.line or finding.function):
             where = words.place(finding.file, finding.line, finding.function)
             rows += [Row(words.clipped_start(where, _ADVICE_WIDTH)), *_code(finding.text)]

@@ -5,9 +5,9 @@ from html import escape
 
 from whystall.analysis.results import Report
 from whystall.escaping import printable
+from whystall.reports import words
 from whystall.reports.picture.boxes import Box, Row, boxes
-from whystall.reports.text import words
-from whystall.reports.text.report import title, warnings
+from whystall.reports.text.blocks import title, warnings
 
 _CAPTION_WIDTH = 170
 # Okabe and Ito's vermilion. The hottest path is thicker too, so it does not depend on colour.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from whystall.analysis.results import Subject
-from whystall.reports.text import words
+from whystall.reports import words
 from whystall.symbols.names import short_name
 
 # Of a long path, the start is the runtime's and the end says most.

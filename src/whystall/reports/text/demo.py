@@ -4,8 +4,9 @@ from msgspec.structs import replace
 from rich.text import Text
 
 from whystall.analysis.results import Report
+from whystall.reports import words
 from whystall.reports.text import report as text
-from whystall.reports.text import words
+from whystall.reports.text.blocks import paragraphs
 
 
 def render(report: Report, width: int, limit: int | None) -> list[Text]:
@@ -20,6 +21,6 @@ def render(report: Report, width: int, limit: int | None) -> list[Text]:
         "For your own code: `whystall sim app.cu`"
     )
     slow = replace(report, subjects=[replace(before, findings=before.findings[:1])])
-    return text.paragraphs(
+    return paragraphs(
         [text.render(slow, width, None), (Text(line, "bold") for line in words.wrapped(outcome, width))]
     )

@@ -6,9 +6,8 @@ from rich.text import Text
 
 from whystall.analysis.diff.results import CauseChange, Comparison, Diff, RowChange
 from whystall.analysis.results import Finding
-from whystall.reports import comparing
-from whystall.reports.text import words
-from whystall.reports.text.report import paragraphs, warnings
+from whystall.reports import comparing, words
+from whystall.reports.text.blocks import paragraphs, warnings
 
 ROWS_BY_DEFAULT, PAIRS_BY_DEFAULT = 5, 20
 _DETAILED_BY_DEFAULT = 3

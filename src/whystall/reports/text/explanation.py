@@ -7,7 +7,7 @@ from rich.text import Text
 
 from whystall.hardware.cause_model import cause_model
 from whystall.hardware.explanation import Topic
-from whystall.reports.text import words
+from whystall.reports import words
 
 _MOST_WIDTH = 100
 

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from whystall.analysis.results import Line, Subject, Wait
 from whystall.escaping import printable
-from whystall.reports.text import words
+from whystall.reports import words
 
 _METRICS = {
     "warp_instructions": "instructions executed",

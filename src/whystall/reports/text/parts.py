@@ -6,7 +6,7 @@ from rich.text import Text
 
 from whystall.analysis.results import Breakdown, EventCount, Subject
 from whystall.escaping import printable
-from whystall.reports.text import words
+from whystall.reports import words
 
 _HEADINGS = {
     "retiring": "retiring",
@@ -20,11 +20,11 @@ _EVENTS_BY_DEFAULT = 12
 
 
 def tables(subject: Subject, width: int, *, is_whole: bool) -> Iterator[Iterator[Text]]:
-    """A table for each kind of part of which there are several."""
+    """A table of the functions, and one for each other kind of part of which there are several."""
     if subject.kind == "program":
         tables = {"phases": subject.phases, "functions": subject.functions, "tracks": subject.tracks}
         for title, rows in (tables | ({"intervals": subject.timeline} if is_whole else {})).items():
-            if len(rows) > (title != "functions"):
+            if len(rows) > 1 or (rows and title == "functions"):
                 yield _table(title, rows, subject, width)
 
 
@@ -55,9 +55,8 @@ def _count(event: EventCount) -> str:
 
 
 def _table(title: str, rows: Sequence[Breakdown], subject: Subject, width: int) -> Iterator[Text]:
-    titles = {cause.id: cause.title for cause in subject.causes}
     columns = [name for name in _HEADINGS if any(row.shares.get(name) is not None for row in rows)]
-    names, losses = [_name(row) for row in rows], [_loss(row, subject, titles) for row in rows]
+    names, losses = [_name(row) for row in rows], [_loss(row, subject) for row in rows]
     wanted, loss_width = max(len(title), *map(len, names)) + 2, max(map(len, ["largest loss", *losses])) + 2
     # The largest loss is bold among the shares as well, so it is the first to go.
     free = width - _CELL * (len(columns) + 1)
@@ -84,7 +83,6 @@ def _name(row: Breakdown) -> str:
     return f"{words.figure(row.start)} to {words.figure(row.end)} s".strip()
 
 
-def _loss(row: Breakdown, subject: Subject, titles: dict[str, str]) -> str:
-    parents = {cause.id: cause.parent for cause in subject.causes}
-    named = [name for name in row.bottleneck if row.bottleneck[0] in (name, parents.get(name))]
-    return titles.get(named[-1], "") if named else ""
+def _loss(row: Breakdown, subject: Subject) -> str:
+    loss = words.largest_loss(row.bottleneck, subject)
+    return loss.title if loss else ""

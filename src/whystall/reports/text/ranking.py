@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from whystall.analysis.results import Subject
-from whystall.reports.text import words
+from whystall.reports import words
 
 _RESOURCES = {"dram": "DRAM", "l2": "L2", "l1": "L1"}
 _HEADINGS = ("launches", "time", "share", "busiest", "largest loss")
@@ -23,10 +23,6 @@ def ranking(subjects: Sequence[Subject], width: int) -> Iterator[Text]:
         yield Text(words.clipped("  ".join(cells).rstrip(), width), "bold" if row is headings else "")
 
 
-def length(subject: Subject) -> str:
-    return words.duration(subject.seconds) or (f"{subject.cycles:,} cycles" if subject.cycles else "")
-
-
 def _names(subjects: Sequence[Subject]) -> list[str]:
     """Runs of one command differ only by the numbers that warnings give them."""
     names = [subject.short_name for subject in subjects]
@@ -40,7 +36,7 @@ def _cells(subject: Subject, name: str) -> tuple[str, ...]:
     return (
         name,
         f"{subject.launches:,}" if subject.launches and subject.kind == "kernel" else "",
-        length(subject),
+        words.length(subject),
         "" if subject.share is None else words.percent(subject.share),
         f"{_RESOURCES.get(limit.resource, limit.resource)} {limit.utilization:.0%}" if limit else "",
         _largest_loss(subject),
@@ -48,9 +44,6 @@ def _cells(subject: Subject, name: str) -> tuple[str, ...]:
 
 
 def _largest_loss(subject: Subject) -> str:
-    causes = {cause.id: cause for cause in subject.causes}
-    named = [causes[name] for name in subject.bottleneck if name in causes]
-    if not named:
+    if not (loss := words.largest_loss(subject.bottleneck, subject)):
         return ""
-    loss = named[-1] if named[-1].parent == named[0].id else named[0]
     return loss.title + ("" if loss.share is None else f" {loss.share:.0%}")

@@ -1,20 +1,20 @@
 """The report of `analyze`: on one screen, unless the user sets a limit."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rich.text import Text
 
 from whystall.analysis.pruning import Limits, prune
 from whystall.analysis.results import Report, Subject
-from whystall.escaping import printable
 from whystall.profile import Caveat
-from whystall.reports.text import words
+from whystall.reports import words
+from whystall.reports.text.blocks import paragraphs, title, warnings
 from whystall.reports.text.calls import hot_functions, hot_path
 from whystall.reports.text.findings import findings
 from whystall.reports.text.lines import lines
 from whystall.reports.text.parts import events, tables
-from whystall.reports.text.ranking import length, ranking
+from whystall.reports.text.ranking import ranking
 from whystall.reports.text.tree import Detail, tree
 
 SCREEN_LINES = 60
@@ -69,35 +69,6 @@ def render(report: Report, width: int, limit: int | None) -> list[Text]:
     return text
 
 
-def warnings(caveats: Iterable[Caveat], width: int) -> Iterator[Text]:
-    for caveat in caveats:
-        for line in words.wrapped(caveat.message, width, "  ", f"! {caveat.code}: "):
-            yield Text(line, "yellow")
-
-
-def title(subject: Subject, width: int) -> Text:
-    time = length(subject)
-    if subject.launches and subject.launches > 1 and subject.seconds:
-        time += f" in all, {words.duration(subject.seconds / subject.launches)} each"
-    if subject.kind == "program":
-        facts = [subject.device, time, subject.basis]
-    else:
-        facts = [
-            subject.device,
-            words.plural(subject.launches, "launch", "es") if subject.launches else "",
-            time,
-            subject.basis,
-        ]
-    rest = "".join(f" · {printable(fact)}" for fact in facts if fact)
-    name = words.clipped(subject.short_name, max(width - len(rest), 30))
-    return Text.assemble((name, "bold"), words.clipped(rest, width - len(name)))
-
-
-def paragraphs(blocks: Iterable[Iterable[Text]]) -> list[Text]:
-    """With a blank line between those that are not empty."""
-    return [line for block in map(list, blocks) if block for line in (Text(), *block)][1:]
-
-
 def _render(
     subjects: Sequence[Subject],
     detailed: Sequence[Subject],
@@ -109,22 +80,26 @@ def _render(
     blocks = [warnings((caveat for caveat in caveats if caveat.code in _SAID_FIRST), width)]
     blocks += [ranking(subjects, width)] if len(subjects) > 1 else []
     for subject in detailed:
-        parts = [
-            _header(subject, width),
-            tree(subject, width, layout.tree) if subject.causes else _occupancy(subject),
-            _duty_and_power(subject, width),
-        ]
-        is_whole = layout is _EVERYTHING
-        parts += [*tables(subject, width, is_whole=is_whole), events(subject, is_whole=is_whole)]
-        parts += [iter(()) if subject.functions else hot_functions(subject, width), lines(subject, width)]
-        parts += [
-            hot_path(subject, width, is_whole=is_whole),
-            findings(subject, width, in_full=layout.findings_in_full),
-        ]
+        parts = _parts(subject, width, layout)
         blocks += parts if layout.tree.shows_lanes else [(line for part in parts for line in part)]
     blocks.append(warnings((caveat for caveat in caveats if caveat.code not in _SAID_FIRST), width))
     blocks.append(_next_steps(detailed, has_more=len(detailed) < len(subjects)))
     return paragraphs(blocks)
+
+
+def _parts(subject: Subject, width: int, layout: _Layout) -> list[Iterator[Text]]:
+    is_whole = layout is _EVERYTHING
+    return [
+        _header(subject, width),
+        tree(subject, width, layout.tree) if subject.causes else _occupancy(subject),
+        _duty_and_power(subject, width),
+        *tables(subject, width, is_whole=is_whole),
+        events(subject, is_whole=is_whole),
+        *(() if subject.functions else [hot_functions(subject, width)]),
+        lines(subject, width),
+        hot_path(subject, width, is_whole=is_whole),
+        findings(subject, width, in_full=layout.findings_in_full),
+    ]
 
 
 def _next_steps(detailed: Sequence[Subject], *, has_more: bool) -> Iterator[Text]:
@@ -146,7 +121,11 @@ def _duty_and_power(subject: Subject, width: int) -> Iterator[Text]:
     """What the users of simulators look for. For a measured kernel the tree says it."""
     sentences = []
     if subject.basis == "simulated" and (duty := subject.duty_cycle):
-        shares = {"gated": duty.gated, "ungated": duty.ungated, "as GPGPU-Sim's PIPE_A": duty.pipe_a}
+        shares = {
+            "gated": duty.gated,
+            "ungated": duty.ungated,
+            "of the write-back width (PIPE_A)": duty.pipe_a,
+        }
         known = (f"{words.percent(share)} {kind}" for kind, share in shares.items() if share is not None)
         sentences.append(f"Duty cycle: {', '.join(known)}.")
     if subject.watts is not None:

@@ -1,7 +1,6 @@
 """Annotated source."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import PureWindowsPath
 
 from rich.syntax import Syntax
 from rich.text import Text
@@ -9,15 +8,15 @@ from rich.text import Text
 from whystall.analysis.annotation import Annotated, Annotation, File, Instruction, Row
 from whystall.analysis.results import Counts, Finding
 from whystall.escaping import printable
-from whystall.reports.text import words
-from whystall.reports.text.findings import gain
+from whystall.hardware.opcodes import is_ptx
+from whystall.reports import words
+from whystall.reports.lexers import lexer_for
+from whystall.reports.text.blocks import paragraphs, title, warnings
 from whystall.reports.text.lines import heading, notable_waits, waits_for
-from whystall.reports.text.report import paragraphs, title, warnings
 from whystall.symbols.disassembly import opcode_of
 
 # A cause is named if it has this much of its line, and the line this much of the kernel.
 _NOTABLE_PART, _NOTABLE_SHARE = 0.15, 0.01
-_LEXERS = {".cuf": "fortran", ".cu": "cuda", ".cuh": "cuda", ".h": "cuda", ".hpp": "cuda"}
 
 
 def render(annotation: Annotation, width: int) -> list[Text]:
@@ -86,9 +85,7 @@ def _against_ideal(actual: int | None, ideal: int | None) -> str:
 
 
 def _highlighted(file: File) -> Iterator[Text]:
-    suffix = PureWindowsPath(file.path or "").suffix.lower()
-    lexer = _LEXERS.get(suffix) or Syntax.guess_lexer(f"file{suffix}")
-    syntax = Syntax("", lexer, theme="ansi_dark", background_color="default")
+    syntax = Syntax("", lexer_for(file.path or ""), theme="ansi_dark", background_color="default")
     for row in file.rows:
         if row.is_folded and not row.first:
             yield Text("other functions", "dim")
@@ -113,7 +110,7 @@ def _notes(row: Row, findings: Sequence[Finding]) -> Iterator[tuple[str, str]]:
         if any(said):
             yield "; ".join(filter(None, said)), "yellow"
     for finding in findings:
-        yield f"{finding.title} [{finding.rule}]: {gain(finding.gain)}", "green"
+        yield f"{finding.title} [{finding.rule}]: {words.gain(finding.gain)}", "green"
 
 
 def _instruction(each: Instruction) -> str:
@@ -121,6 +118,6 @@ def _instruction(each: Instruction) -> str:
     share, executed = words.percent(each.share), words.amount(each.executed)
     if each.offset is None:
         return f"  {share:>6} {executed:>6}  {text:44} {cause}"
-    # PTX, which is in lower case, has lines where machine code has offsets.
-    place = f"{each.offset:5}" if opcode_of(text)[:1].islower() else f"{each.offset:05x}"
+    # PTX has lines where machine code has offsets.
+    place = f"{each.offset:5}" if is_ptx(opcode_of(text)) else f"{each.offset:05x}"
     return f"  {share:>6} {executed:>6}  {place}  {text:44} {cause}"

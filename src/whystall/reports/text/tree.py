@@ -9,7 +9,7 @@ from rich.text import Text
 from whystall.analysis.results import Cause, Subject
 from whystall.escaping import printable
 from whystall.profile.vocabulary import UNACCOUNTED
-from whystall.reports.text import words
+from whystall.reports import words
 
 # Narrower than this, the tree has shorter bars and no seconds, to leave room for the lines.
 _WIDE = 100
@@ -112,13 +112,8 @@ def _label(row: _Row, *, has_id: bool) -> Text:
     cause = row.cause
     label = Text(row.branch + printable(cause.title))
     label.append(" (indicator)" * cause.indicator, "dim")
-    if (
-        has_id
-        and cause.parent == "stalled"
-        and not cause.folded
-        and cause.id.replace("_", " ") != cause.title
-    ):
-        label.append(f" ({printable(cause.id)})", "dim")
+    if has_id and (reason := words.reason_id(cause)):
+        label.append(f" ({reason})", "dim")
     return label
 
 

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from whystall.analysis.views.results import Row, View
 from whystall.escaping import printable
-from whystall.reports.text import words
-from whystall.reports.text.report import paragraphs, warnings
+from whystall.reports import words
+from whystall.reports.text.blocks import paragraphs, warnings
 
 ROWS_BY_DEFAULT = 25
 LEAST_SHARE_BY_DEFAULT = 0.01
@@ -99,15 +99,10 @@ def _stems(rows: Sequence[Row]) -> Iterator[str]:
         depth = row.depth or 0
         del below[depth:]
         stem, is_only = below[-1] if below else "", depth > previous_depth and not is_followed
-        branch, under = (
-            ("", "")
-            if not depth
-            else ("↳ ", "")
-            if is_only
-            else ("├ ", "│ ")
-            if is_followed
-            else ("└ ", "  ")
-        )
+        if not depth or is_only:
+            branch, under = "↳ " if depth else "", ""
+        else:
+            branch, under = ("├ ", "│ ") if is_followed else ("└ ", "  ")
         below.append((stem + under)[-_WIDEST_STEM:])
         previous_depth = depth
         yield stem + branch

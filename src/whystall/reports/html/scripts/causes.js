@@ -3,7 +3,7 @@
 import { bar, leaves, legend, splitBar, swatch } from "./bars.js";
 import { card, el, table } from "./dom.js";
 import { findingCard, meaning, more } from "./findings.js";
-import { icicle, slots } from "./icicle.js";
+import { icicle, sharesOf } from "./icicle.js";
 import { functionTable, lineTable, ranked } from "./places.js";
 import { link, state } from "./state.js";
 import { duration, percent } from "./words.js";
@@ -18,7 +18,7 @@ export function causes(report, index) {
   const chosen = wanted.map((id) => nodes.find((cause) => cause.id === id)).find(Boolean) ?? nodes[0];
   const picture = icicle(subject, chosen.id);
   return [
-    picture && card("Causes", slots(subject), picture),
+    picture && card("Causes", sharesOf(subject), picture),
     el(
       "div.columns.narrow-first",
       {},

@@ -57,6 +57,6 @@ function isDrawn(cause) {
 }
 
 /** @param {Subject} subject */
-export function slots(subject) {
+export function sharesOf(subject) {
   return `share of ${subject.shares_of}`;
 }

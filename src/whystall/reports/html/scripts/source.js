@@ -6,7 +6,7 @@ import { findingCard } from "./findings.js";
 import { keyOf, lineMetric } from "./places.js";
 import { countCells, countColumns, lineNotes } from "./source_notes.js";
 import { go, link, state } from "./state.js";
-import { fileName, functionName, percent, plural } from "./words.js";
+import { fileName, inFunction, percent, plural } from "./words.js";
 
 /** @import { Cause, Line, Report, SourceFile, Subject } from "./types.js" */
 
@@ -133,11 +133,7 @@ function listing(report, subject, path, file, cause) {
         {},
         line ? link(".quiet.dim", { file: path, line: number }, String(number)) : el("span.dim", {}, number),
       ),
-      el(
-        "td.text",
-        {},
-        ...(pieces ?? [el("span.comment", {}, line?.function && `in ${functionName(line.function)}`)]),
-      ),
+      el("td.text", {}, ...(pieces ?? [el("span.comment", {}, line?.function && inFunction(line.function))])),
       ...countCells(columns, line),
     );
     const notes = line ? lineNotes(subject, line, number === chosen, Boolean(cause)) : [];

@@ -3,7 +3,7 @@
 import { bar, leaves, splitBar, titleOf } from "./bars.js";
 import { card, el, table } from "./dom.js";
 import { findingCard, warnings } from "./findings.js";
-import { icicle, slots } from "./icicle.js";
+import { icicle, sharesOf } from "./icicle.js";
 import { functionTable, lineMetric, lineTable, ranked } from "./places.js";
 import { link, toSubject } from "./state.js";
 import { duration, figure, percent, plural } from "./words.js";
@@ -42,7 +42,7 @@ export function summary(report, index) {
   return [
     warnings(report.warnings.filter((each) => SAID_FIRST.includes(each.code))),
     subject.summary && el("p.verdict", {}, subject.summary),
-    tree && card("Causes", slots(subject), tree),
+    tree && card("Causes", sharesOf(subject), tree),
     el("div.columns", {}, ...columns),
   ];
 }

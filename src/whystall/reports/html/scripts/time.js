@@ -3,7 +3,7 @@
 import { leaves, legend, splitBar, titleOf } from "./bars.js";
 import { colour } from "./colours.js";
 import { card, el, shape } from "./dom.js";
-import { slots } from "./icicle.js";
+import { sharesOf } from "./icicle.js";
 import { ranked } from "./places.js";
 import { duration, percent } from "./words.js";
 
@@ -27,7 +27,7 @@ export function time(subject) {
   return [
     card(
       "Over time",
-      slots(subject),
+      sharesOf(subject),
       chart(subject),
       legend(subject, ids),
       hasDuty && el("p.note", {}, duty),

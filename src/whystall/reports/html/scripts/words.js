@@ -1,4 +1,4 @@
-// Figures and places, written as reports/text/words.py writes them.
+// Figures and places, written as reports/words.py writes them.
 
 /** @import { Finding, Location } from "./types.js" */
 
@@ -73,7 +73,13 @@ export function functionName(name) {
 /** @param {Location} at */
 export function place(at) {
   if (at.file && at.line) return `${fileName(at.file)}:${at.line}`;
-  return at.function ? `in ${functionName(at.function)}` : "no line";
+  return at.function ? inFunction(at.function) : "no line";
+}
+
+/** A name in brackets, such as "(outside any region)", says where by itself. @param {string} name */
+export function inFunction(name) {
+  const short = functionName(name);
+  return short.startsWith("(") && short.endsWith(")") ? short : `in ${short}`;
 }
 
 /** Rounded to 100%, a bound says nothing, and a guess promises no time at all. @param {Finding} finding */

@@ -1,4 +1,4 @@
-"""How figures, places and sentences are written."""
+"""How figures, places and sentences are written, in every form of a report."""
 
 import re
 import textwrap
@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
+from whystall.analysis.results import Cause, Gain, Subject
+from whystall.analysis.wording import in_function
 from whystall.escaping import printable
 from whystall.symbols import names
 
@@ -99,4 +101,31 @@ def file_name(path: str) -> str:
 def place(file: str | None, line: int | None, function: str | None = None) -> str:
     if file and line:
         return f"{file_name(file)}:{line}"
-    return f"in {printable(names.short_name(function))}" if function else "no line"
+    return printable(in_function(function)) if function else "no line"
+
+
+def gain(estimate: Gain) -> str:
+    expected, at_most = estimate.expected, estimate.at_most
+    if at_most is not None and at_most < 0.005:
+        return "saves under 1%"
+    # Rounded to 100%, a bound says nothing, and a guess promises a kernel that takes no time.
+    bound = None if at_most is None or at_most >= 0.995 else f"at most {at_most:.0%}"
+    guess = None if expected is None else "little" if expected < 0.005 else f"about {min(expected, 0.99):.0%}"
+    return f"saves {', '.join(filter(None, (guess, bound)))}" if guess or bound else "gain unknown"
+
+
+def length(subject: Subject) -> str:
+    return duration(subject.seconds) or (f"{subject.cycles:,} cycles" if subject.cycles else "")
+
+
+def largest_loss(bottleneck: Sequence[str], subject: Subject) -> Cause | None:
+    """Each level's bottleneck is found by itself, so the second counts only if it lies under the first."""
+    causes = {cause.id: cause for cause in subject.causes}
+    named = [causes[name] for name in bottleneck if name in causes]
+    return next((cause for cause in reversed(named) if cause.parent in (None, named[0].id)), None)
+
+
+def reason_id(cause: Cause) -> str:
+    """What the vendor calls a stall reason, unless its title says just that."""
+    is_reason = cause.parent == "stalled" and not cause.folded
+    return printable(cause.id) if is_reason and cause.id.replace("_", " ") != cause.title else ""

@@ -1,0 +1,32 @@
+"""What every kind of text has: paragraphs, a subject's title, and warnings."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.text import Text
+
+from whystall.analysis.results import Subject
+from whystall.escaping import printable
+from whystall.profile import Caveat
+from whystall.reports import words
+
+
+def warnings(caveats: Iterable[Caveat], width: int) -> Iterator[Text]:
+    for caveat in caveats:
+        for line in words.wrapped(caveat.message, width, "  ", f"! {caveat.code}: "):
+            yield Text(line, "yellow")
+
+
+def title(subject: Subject, width: int) -> Text:
+    time = words.length(subject)
+    if subject.launches and subject.launches > 1 and subject.seconds:
+        time += f" in all, {words.duration(subject.seconds / subject.launches)} each"
+    launches = words.plural(subject.launches, "launch", "es") if subject.launches else ""
+    facts = [subject.device, launches if subject.kind == "kernel" else "", time, subject.basis]
+    rest = "".join(f" · {printable(fact)}" for fact in facts if fact)
+    name = words.clipped(subject.short_name, max(width - len(rest), 30))
+    return Text.assemble((name, "bold"), words.clipped(rest, width - len(name)))
+
+
+def paragraphs(blocks: Iterable[Iterable[Text]]) -> list[Text]:
+    """With a blank line between those that are not empty."""
+    return [line for block in map(list, blocks) if block for line in (Text(), *block)][1:]
