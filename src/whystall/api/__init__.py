@@ -16,8 +16,9 @@ from whystall.analysis.source_text import SourceText
 from whystall.analysis.views.flat import GROUPINGS
 from whystall.analysis.views.view import Request
 from whystall.api import steps
+from whystall.api.arguments import check_choice, check_counts, check_profiles, listed
 from whystall.api.results import Diff, Report, View
-from whystall.errors import ChoiceError, WhystallError
+from whystall.errors import WhystallError
 from whystall.profile import Caveat, Profile
 
 __all__ = ["Diff", "Profile", "Report", "View", "analyze", "diff", "read", "save", "simulate", "view"]
@@ -58,11 +59,13 @@ def simulate(
 
     if not files:
         raise WhystallError("there is no file to simulate")
-    call, device = Call(kernel, grid, block, shared_bytes, args), None if gpu is None else steps.find_gpu(gpu)
+    check_counts(shared_bytes=shared_bytes, sample_blocks=sample_blocks, max_steps=max_steps)
+    call = Call(kernel, grid, block, shared_bytes, listed("args", args))
+    device = None if gpu is None else steps.find_gpu(gpu)
     options = Options(max_steps or DEFAULT_STEPS, sample_blocks or None, seed, progress)
     if isinstance(files[0], str) and "\n" in files[0]:
         return simulate_ptx(files[0], "PTX", call, device, options)
-    return simulate_files(list(map(Path, files)), call, nvcc_flags, device, options)
+    return simulate_files(list(map(Path, files)), call, listed("nvcc_flags", nvcc_flags), device, options)
 
 
 def analyze(
@@ -82,6 +85,9 @@ def analyze(
     one more row sums the rest. `cpu` names the CPU's model, and `metrics_file` a vendor's formulas.
     Raises WhystallError, listing the choices, if nothing matches.
     """
+    check_profiles(profile)
+    check_counts(limit=limit)
+    source_dirs = listed("source_dirs", source_dirs)
     choice = CpuChoice(cpu, None if metrics_file is None else Path(metrics_file))
     return Report._of(steps.report(profile, kernel, launch, source_dirs, Limits.uniform(limit), choice))
 
@@ -109,9 +115,12 @@ def view(
     The arguments are those commands' options. `derive` maps names to formulas, and `tracks` are conditions
     such as "rank=0-3".
     """
-    for given, choices in ((kind, ("flat", "top-down", "callers")), (by, GROUPINGS)):
-        if given not in choices:
-            raise ChoiceError(f"there is no view '{given}'", choices)
+    check_profiles(profile)
+    check_choice("kind", kind, ("flat", "top-down", "callers"))
+    check_choice("by", by, GROUPINGS)
+    check_counts(limit=limit, depth=depth)
+    if not isinstance(derive or {}, Mapping):
+        raise TypeError("derive maps names to formulas, as in {'ipc': 'instructions / cycles'}")
     request = Request(
         view=kind,
         by=by,
@@ -124,7 +133,7 @@ def view(
         hot=hot,
         with_lines=lines,
     )
-    conditions = [tracks] if isinstance(tracks, str) else tracks
+    conditions = listed("tracks", tracks)
     return View._of(steps.view(profile, request, tracks=conditions, per=per, kernel=kernel, launch=launch))
 
 
@@ -144,6 +153,12 @@ def diff(
     Kernels pair by name, and so does one that is left on each side. `pairs` names others, or two kernels of
     one profile that is given twice. `by` is by default the line for a kernel and the function for a program.
     """
+    check_profiles(before, after)
+    check_choice("by", by or "line", ("function", "line"))
+    check_counts(limit=limit)
+    source_dirs, pairs = listed("source_dirs", source_dirs), listed("pairs", pairs)
+    if any(len(listed("a pair", pair)) != 2 for pair in pairs):
+        raise TypeError("pairs is a list of pairs of names, as in [('old', 'new')]")
 
     def side(profile: Profile) -> tuple[list[Side], list[Caveat]]:
         return sides(profile, select(profile, kernel, None), SourceText(profile, source_dirs), CpuChoice(cpu))
@@ -167,6 +182,8 @@ def save(
     Without a `format` the suffix tells it. A `.whystall` file carries the source files that lie under the
     working folder or `source_dirs`.
     """
+    check_profiles(profile)
+    source_dirs = listed("source_dirs", source_dirs)
     return exports.export(
         profile, path, format, metric=metric, subject=subject, cpu=CpuChoice(cpu), source_dirs=source_dirs
     )

@@ -27,7 +27,8 @@ _FORMATS = ("text", "json", "html", "md", "sarif")
 @options.fail_on
 @options.kernel
 @options.cpu
-@options.report
+@options.listing(_FORMATS)
+@options.no_source
 def diff(
     before: str,
     after: str | None,

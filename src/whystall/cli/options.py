@@ -1,13 +1,15 @@
 """Arguments and options that several commands take."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
 
 from whystall.cli import completion
-from whystall.cli.output import FORMATS
+from whystall.cli.output import FORMATS, REPORT_FORMATS
+
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 paths = click.argument(
     "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False)
@@ -29,13 +31,6 @@ limit = click.option(
     metavar="N",
     type=click.IntRange(min=0),
     help="Most entries in each list; 0 for all. One row stands for the rest.",
-)
-output_format = click.option(
-    "-f",
-    "--format",
-    "output_format",
-    type=click.Choice(list(FORMATS), case_sensitive=False),
-    help="The default is text, or what the suffix of --output says.",
 )
 output = click.option(
     "-o",
@@ -74,10 +69,22 @@ def percentage(_context: click.Context, _option: click.Parameter, text: str | No
     return None if text is None else float(text.strip(" %").replace(",", "."))
 
 
-def listing(command: Callable[..., None]) -> Callable[..., None]:
-    return source_dirs(limit(output_format(output(command))))
+def output_format(formats: Sequence[str]) -> _Decorator:
+    """Help lists only these. Another that whystall has is a failure with the choices, not wrong usage."""
+    return click.option(
+        "-f",
+        "--format",
+        "output_format",
+        type=click.Choice(list(FORMATS), case_sensitive=False),
+        metavar=f"[{'|'.join(formats)}]",
+        help="The default is text, or what the suffix of --output says.",
+    )
+
+
+def listing(formats: Sequence[str]) -> _Decorator:
+    return lambda command: source_dirs(limit(output_format(formats)(output(command))))
 
 
 def report(command: Callable[..., None]) -> Callable[..., None]:
     """Those of every command that ends in a report, which may be a page."""
-    return listing(no_source(command))
+    return listing(REPORT_FORMATS)(no_source(command))

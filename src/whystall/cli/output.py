@@ -24,6 +24,7 @@ FORMATS = {
     "svg": ".svg",
     "dot": ".dot",
 }
+REPORT_FORMATS = ("text", "json", "html", "md", "sarif", "svg", "dot")
 SAVED = ".whystall"
 
 _WIDTH_OF_FILES, _MOST_WIDTH = 110, 130
@@ -37,7 +38,7 @@ class Output:
         file: Path | None = None,
         wanted: str | None = None,
         inputs: Sequence[str] = (),
-        formats: Sequence[str] = ("text", "json"),
+        formats: Sequence[str] = ("text",),
     ) -> None:
         self._file = None if file == Path("-") else file
         self.format = wanted or _format_of(self._file)

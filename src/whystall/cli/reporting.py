@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from whystall.cli.output import SAVED, Output
+from whystall.cli.output import REPORT_FORMATS, SAVED, Output
 from whystall.cli.workers import workers
 from whystall.errors import GateError, InputError
 
@@ -60,7 +60,7 @@ class Reporting:
             self.output if is_for_report else None,
             self.output_format,
             self.inputs,
-            ("text", "html", *_RENDERERS),
+            REPORT_FORMATS,
         )
         self._destination.check_no_source(self.no_source)
         self._rules = gates.rule_names(self.fail_on)

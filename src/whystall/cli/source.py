@@ -7,6 +7,8 @@ import click
 from whystall.cli import options
 from whystall.cli.output import Output
 
+_FORMATS = ("text", "json")
+
 
 @click.command(short_help="Annotated source.")
 @options.paths
@@ -14,7 +16,7 @@ from whystall.cli.output import Output
 @options.launch
 @options.cpu
 @click.option("--instructions", is_flag=True, help="List the instructions under each hot line.")
-@options.listing
+@options.listing(_FORMATS)
 def source(
     paths: tuple[str, ...],
     kernel: str | None,
@@ -41,7 +43,7 @@ def source(
     from whystall.reports import json
     from whystall.reports.text import source as text
 
-    destination = Output(output, output_format, paths)
+    destination = Output(output, output_format, paths, _FORMATS)
     annotation = steps.annotate(
         api.read(*paths),
         kernel=kernel,

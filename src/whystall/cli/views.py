@@ -10,6 +10,8 @@ from whystall.cli import options
 from whystall.cli.output import Output
 from whystall.cli.workers import workers
 
+_FORMATS = ("text", "json", "md", "csv")
+
 
 def _definitions(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     parts = [text.partition("=") for text in texts]
@@ -43,7 +45,7 @@ def _view_options(command: Callable[..., None]) -> Callable[..., None]:
         options.kernel,
         options.launch,
         options.limit,
-        options.output_format,
+        options.output_format(_FORMATS),
         options.output,
         click.option("--mpi", is_flag=True, help="Share the tracks among the ranks that mpiexec started."),
     ]
@@ -102,7 +104,7 @@ def _show(
     from whystall.reports.markdown import report as markdown
     from whystall.reports.text import view as text
 
-    destination = Output(output, output_format, paths, ("text", "json", "md", "csv"))
+    destination = Output(output, output_format, paths, _FORMATS)
     if destination.format in ("text", "md") and wanted["limit"] is None:
         wanted |= {"limit": text.ROWS_BY_DEFAULT, "least_share": text.LEAST_SHARE_BY_DEFAULT}
     with workers(mpi=mpi) as team:

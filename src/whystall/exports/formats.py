@@ -24,7 +24,7 @@ def format_of(path: Path, wanted: str | None = None) -> str:
         return found
     if path == STANDARD_OUTPUT:
         raise ChoiceError("standard output has no suffix, so -f must name the format", choices)
-    raise ChoiceError(f"{path}: no format has this suffix, and -f names none", choices)
+    raise ChoiceError(f"{path}: no format has this suffix, and no format is named", choices)
 
 
 def parts_of_trace(anchor: Path) -> tuple[Path, Path, Path]:

@@ -117,7 +117,7 @@ class Caveat:
     message: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Profile:
     """One run of a program. Get one from `whystall.read`; its fields are internal."""
 
@@ -139,6 +139,11 @@ class Profile:
     folder: Path | None = None
     """Where the input keeps copies of source files, under their relative paths."""
     timeline: Timeline | None = None
+
+    def __repr__(self) -> str:
+        return (
+            f"<Profile subjects={len(self.subjects)} tracks={len(self.tracks)} contexts={len(self.contexts)}>"
+        )
 
     def with_facts(self, facts: Mapping[str, float]) -> "Profile":
         """Each is to hold for every track."""

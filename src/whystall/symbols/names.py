@@ -39,7 +39,7 @@ def _plain_rust(name: str) -> str:
 def short_name(name: str) -> str:
     """A demangled name without its return type, template arguments and parameters."""
     # In Go's `http.(*conn).serve`, the brackets hold the method's type.
-    if ".(*" in name and " " not in name:
+    if (".(*" in name and " " not in name) or name.startswith(UNKNOWN):
         return name
     short = _ANONYMOUS.sub("", name)
     for _ in range(_DEEPEST_BRACKETS):
