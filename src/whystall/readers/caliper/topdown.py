@@ -48,7 +48,7 @@ class Weighed:
                 "impossible-values",
                 f"Top-down fractions are negative or above 100% in {len(wrong):,} of {len(self._records):,} "
                 f"records, at worst {cause} {value:,.1%}. "
-                f"Those off by more than {SHARE_TOLERANCE:.0%} are left out.",
+                f"Those below {-SHARE_TOLERANCE:.0%} or above {1 + SHARE_TOLERANCE:.0%} are left out.",
             )
         if self._missing >= _LEAST_PART_TO_SAY:
             said = f"Regions with {self._missing:.0%} of the run have no top-down fractions."
