@@ -91,12 +91,13 @@ def _callers(scanner: Scanner, costs: Costs, calls: int) -> tuple[Layout, str | 
     shape = Shape(least=share * costs.inclusive[ROOT])
     # Functions that are asked for rank by inclusive cost, so one such as MPI_Allreduce is not folded.
     everything = np.ones(len(costs.inclusive), dtype=bool)
-    layout, is_cut = callers(scanner.profile.contexts, costs, shape, everything)
-    notes = [
-        f"Rows under {share:.1%} of the total are summed in one row." * bool(share),
-        "Only the largest rows are expanded." * is_cut,
-    ]
-    return layout, " ".join(filter(None, notes)) or None
+    layout, is_pruned = callers(scanner.profile.contexts, costs, shape, everything)
+    notes = []
+    if share:
+        notes.append(f"Rows under {share:.1%} of the total are summed in one row.")
+    if is_pruned:
+        notes.append("Only the largest rows are expanded.")
+    return layout, " ".join(notes) or None
 
 
 def _flat(scanner: Scanner, costs: Costs) -> tuple[Layout, str | None]:

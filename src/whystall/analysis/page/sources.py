@@ -55,7 +55,7 @@ def list_files(
 
 def withheld_caveat(paths: Sequence[str]) -> Iterator[Caveat]:
     if paths:
-        more = f" and {len(paths) - _MOST_NAMED} more" * (len(paths) > _MOST_NAMED)
+        more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
         yield Caveat(
             "source-left-out",
             f"The text of {', '.join(paths[:_MOST_NAMED])}{more} is left out: a page takes only files under "
@@ -66,9 +66,9 @@ def withheld_caveat(paths: Sequence[str]) -> Iterator[Caveat]:
 def _file(path: str, numbers: set[int], source: SharedText) -> SourceFile:
     text = source.lines(path)
     if text is None:
-        return SourceFile(
-            "no-source" if source.no_source else "withheld" if source.is_withheld(path) else "missing", [], []
-        )
+        if source.no_source:
+            return SourceFile("no-source", [], [])
+        return SourceFile("withheld" if source.is_withheld(path) else "missing", [], [])
     reach = len(text) if len(text) <= _MOST_LINES_OF_A_WHOLE_FILE else _CONTEXT_LINES
     near = {
         n for number in numbers for n in range(max(number - reach, 1), min(number + reach, len(text)) + 1)

@@ -93,10 +93,10 @@ class Evaluation:
         unknown = 0 if len(self._scanner.measured(metric)) else np.nan
         if part == TOTAL:
             return np.asarray(costs.inclusive[ROOT] + unknown)
-        if part in ("inclusive", "exclusive"):
-            return (self._layout.inclusive if part == "inclusive" else self._layout.exclusive)(
-                costs
-            ) + unknown
+        if part == "inclusive":
+            return self._layout.inclusive(costs) + unknown
+        if part == "exclusive":
+            return self._layout.exclusive(costs) + unknown
         return self.statistics(metric)[part]
 
     def _of_summary(self, metric: str, summary: Summary) -> Accumulators:

@@ -39,7 +39,7 @@ def flat(contexts: Contexts, costs: Costs, by: str, focus: Ints | None = None) -
     counted = everything[is_counted]
     counted = counted[np.argsort(grouping.key[counted], kind="stable")]
     keys = grouping.key[counted]
-    # Each group is moved to a range of its own, so that one running maximum serves them all.
+    # Each group is shifted to a range of its own, so that one running maximum serves them all.
     shift = keys.searchsorted(keys) * (len(contexts) + 1)
     ends = np.where(grouping.opens[counted], contexts.end[counted], counted + 1)
     is_outermost = counted + shift >= np.maximum.accumulate(np.append(0, ends + shift))[:-1]
@@ -56,9 +56,8 @@ def _by_function(contexts: Contexts) -> _Grouping:
     frame = contexts.nearest(contexts.is_frame)
 
     def label(members: Ints) -> Label:
-        return label_of(
-            contexts, contexts.strings[contexts.function[members[0]]] or NO_CONTEXT, frame[members]
-        )
+        name = contexts.strings[contexts.function[members[0]]] or NO_CONTEXT
+        return label_of(contexts, name, frame[members])
 
     return _Grouping(contexts.function, contexts.is_frame & (contexts.kind != Kind.ENTRY), label)
 
@@ -68,13 +67,10 @@ def _by_line(contexts: Contexts) -> _Grouping:
 
     def label(members: Ints) -> Label:
         file, line, function = index.location(members[0])
-        name = (
-            f"{file_name(file)}:{line}"
-            if file and line
-            else f"(no line) in {function}"
-            if function
-            else NO_CONTEXT
-        )
+        if file and line:
+            name = f"{file_name(file)}:{line}"
+        else:
+            name = f"(no line) in {function}" if function else NO_CONTEXT
         return Label(name, file, line, label_of(contexts, name, members).module)
 
     return _Grouping(index.key, (contexts.kind == Kind.LINE) & (index.key > 0), label)

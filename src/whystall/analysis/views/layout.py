@@ -33,6 +33,7 @@ class Draft:
     depth: int | None = None
     call_site: int | None = None
     folded: int = 0
+    """How many rows it stands for, if it is the row for the rest."""
     is_cut: bool = False
 
 
@@ -46,6 +47,7 @@ class Layout:
 
     @property
     def cells(self) -> int:
+        """How many numbers `inclusive` holds at once for each track."""
         return len(self._subtrees[0]) + len(self._singles[0]) + len(self.drafts)
 
     @property
