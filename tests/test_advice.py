@@ -86,6 +86,10 @@ LOCAL = {"sass__inst_executed_local_loads": 10**7, "sass__inst_executed_local_st
 FOOTPRINT = {"profiler__replayer_bytes_mem_accessible.max": 10**6, "dram__bytes_read.sum": 10**8}
 L2_READS = {"lts__t_sectors_srcunit_tex_op_read.sum": 10**7, "lts__t_sectors.sum": 10**7}
 L2_HITS = {"lts__t_sector_hit_rate.pct": 95, "l1tex__t_sector_hit_rate.pct": 5, "dram__bytes_read.sum": 10**6}
+STORES = requests("st", 10**6) | {
+    "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": 5 * 10**6,
+    "lts__t_sectors.sum": 10**7,
+}
 CONSUMER = {"device__attribute_single_to_double_precision_perf_ratio": 64}
 
 # The rule, a launch that has its problem, words of the finding, and the gain worked out by hand.
@@ -133,6 +137,7 @@ PROBLEMS = [
     ),
     ("cache-reuse", kernel(FOOTPRINT, ceilings(80, 20, 20, 10)), "100 MB from DRAM", 0.75, 0.98),
     ("cache-reuse", kernel(L2_READS, L2_HITS, ceilings(5, 80, 20, 10)), "320.0 MB from L2", 0.5, 0.95),
+    ("repeated-stores", kernel(STORES, FOOTPRINT, ceilings(5, 80, 20, 10)), "stores 160.0 MB", 0.5, 0.98),
     ("slow-math", kernel(pipe("xu", 80), ceilings(10, 10, 10, 80)), "80% busy", 0.5, 0.9),
     ("math-pipe", kernel(pipe("alu", 80), ceilings(10, 10, 10, 80)), "ALU", 0.25, 0.9),
     ("math-pipe", kernel(pipe("tensor", 81), ceilings(10, 10, 10, 81)), "tensor", 0.1, 0.19),
@@ -254,6 +259,53 @@ def test_a_few_atomics_change_no_diagnosis(analyze):
     assert list(findings(analyze, kernel(stalls(long_scoreboard=1), requests("red", 100)))) == [
         "memory-latency"
     ]
+
+
+def atomics(sectors_each):
+    """As many as the loads, which touch 8 sectors each."""
+    sectors = {SECTORS: (8 + sectors_each) * 10**6, f"{SECTORS}_ideal": 8 * 10**6}
+    return requests("red", 10**6) | sectors | {"l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": 0}
+
+
+def test_contended_atomics_that_keep_l2_busy_are_not_taken_for_loads(analyze):
+    histogram = kernel(
+        atomics(8), L2_READS, L2_HITS, grid(300), stalls(long_scoreboard=1), ceilings(1, 65, 4, 1)
+    )
+    found = findings(analyze, histogram)
+    assert list(found) == ["contended-atomics", "uncoalesced-global"]
+    assert found["uncoalesced-global"].gain.expected == 0
+    assert "a copy in shared memory" in found["contended-atomics"].fix
+
+
+@pytest.mark.parametrize(
+    ("sectors_each", "loads"), [(32, ceilings(1, 65, 4, 1)), (1, ceilings(45, 20, 10, 10))]
+)
+def test_atomics_that_are_scattered_or_leave_dram_busy_are_not_contended(analyze, sectors_each, loads):
+    launch = kernel(atomics(sectors_each), stalls(long_scoreboard=1), loads)
+    assert "contended-atomics" not in findings(analyze, launch)
+
+
+def test_padding_is_not_offered_for_atomics(analyze):
+    launch = kernel(over_ideal(WAVEFRONTS, 2), opcodes={"ATOMS": 10**7, "MOV": 9 * 10**7})
+    launch.metrics |= {f"sass__inst_executed_shared_{kind}": 0 for kind in ("loads", "stores")}
+    launch.metrics["smsp__inst_executed_op_shared_atom.sum"] = 10**7
+    assert findings(analyze, launch)["bank-conflicts"].fix.startswith("Most accesses are atomics")
+
+
+def test_a_last_wave_costs_no_more_than_the_time_that_sms_are_idle(analyze):
+    def last_wave(active):
+        occupancy = {f"sm__warps_active{ACTIVE}": 70}
+        return findings(analyze, kernel(grid(1000), occupancy, timing(LONG, active))).get("small-grid")
+
+    assert last_wave(0.9).gain.expected == pytest.approx(0.1, abs=0.001)
+    assert last_wave(0.98) is None
+
+
+def test_accesses_that_never_fill_the_queue_are_said_to_cost_issue_slots(analyze):
+    busy = {f"sm__issue_active{ELAPSED}": 80, f"sm__inst_executed_pipe_lsu{ACTIVE}": 55}
+    finding = findings(analyze, kernel(issuing(80), busy, ceilings(5, 5, 85, 80)))["load-store-queue"]
+    assert finding.cause == "issued"
+    assert "issue slots, of which 80% are in use" in finding.evidence
 
 
 def test_the_fp64_rate_of_consumer_ampere(analyze):
