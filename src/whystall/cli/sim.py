@@ -16,7 +16,7 @@ import click
 from whystall.cli import completion, options
 from whystall.cli.reporting import Reporting
 from whystall.cli.workers import progress_bar
-from whystall.errors import WhystallError
+from whystall.errors import InputError, WhystallError
 from whystall.escaping import printable_lines
 
 SECONDS_BETWEEN_LINES = 15.0
@@ -29,7 +29,11 @@ class _WithArguments(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         ctx.params["arguments"] = args[split + 1 :]
-        return super().parse_args(ctx, args[:split])
+        try:
+            return super().parse_args(ctx, args[:split])
+        except click.NoSuchOption as error:
+            hint = 'Flags for nvcc go in --nvcc "FLAGS", and the program\'s arguments after --.'
+            raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- ARGS]"]
@@ -98,12 +102,12 @@ _gpu = click.option(
 @click.option("--grid", metavar="X,Y,Z", callback=_sizes, help="For PTX: the blocks.")
 @click.option("--block", metavar="X,Y,Z", callback=_sizes, help="For PTX: the threads of a block.")
 @click.option(
-    "--shared", metavar="BYTES", type=click.IntRange(min=0), default=0, help="For PTX: dynamic ones."
+    "--shared", metavar="BYTES", type=click.IntRange(min=0), default=0, help="For PTX: dynamic shared memory."
 )
 @click.option(
     "--sample-blocks", metavar="N", type=click.IntRange(min=1), help="Run only N blocks of a launch."
 )
-@click.option("--seed", metavar="N", type=int, default=0, help="For the choice of those.")
+@click.option("--seed", metavar="N", type=int, default=0, help="For the choice of those blocks.")
 @click.option("--max-steps", metavar="N", type=click.IntRange(min=1), help="Most instructions of a thread.")
 @options.kernel
 @options.launch
@@ -118,11 +122,12 @@ def sim(
 ) -> None:
     """Run CUDA sources, a program built with -cudart shared -lineinfo, PTX, or Accel-Sim traces on the CPU.
 
-    Counts are exact, and times and stalls are modelled.
+    Counts are exact, and times and stalls are modelled. Nothing is kept unless -o names a .whystall file,
+    which `whystall source` and `whystall diff` then read.
 
     \b
     Examples:
-      whystall sim app.cu -- 4096
+      whystall sim app.cu -o before.whystall -- 4096
       whystall sim main.cu kernels.cu -I include --gpu h100 --nvcc "-std=c++20 --use_fast_math"
       whystall sim add.ptx --grid 64 --block 256 -- 'f32[16384]=random' 'f32[16384]' 16384
       whystall sim traces/kernelslist.g --gpu v100
@@ -137,6 +142,9 @@ def sim(
         "shared_bytes": wanted.pop("shared"),
         "kernel": wanted["kernel"],
     }
+    for file in files[1:]:
+        if not file.exists():
+            raise InputError(str(file), "no such file or directory. A program's arguments go after --")
     reporting = Reporting(inputs=list(map(str, files)), **wanted)
     try:
         flags = [word for text in nvcc for word in shlex.split(text)]
