@@ -21,3 +21,8 @@ def text_of(page):
 def blocks(page, *languages):
     found = map(Block._make, FENCED.findall(text_of(page)))
     return [block for block in found if not languages or block.language in languages]
+
+
+def unprinted(quoted, printed):
+    """The lines of an excerpt that the output lacks."""
+    return [line for line in quoted.splitlines() if line != "…" and line not in printed]

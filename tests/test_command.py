@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from tests.builders.calls import calls
 from tests.builders.launches import Launch, stalled_kernel, stalls
 from tests.builders.pages import as_csv, source_rows
 from tests.builders.report import report
+from tests.manual import blocks, unprinted
 
 REASONS = {"wait": 5, "barrier": 4, "drain": 3, "membar": 2, "misc": 1}
 MANY = [stalled_kernel(f"void k{n}<int>(float *)", 100 + n, **REASONS) for n in range(30)]
@@ -132,6 +132,4 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_readme_shows_what_its_command_prints(command):
-    root = Path(__file__).parents[1]
-    text = command("demo")
-    assert text in (root / "README.md").read_text()
+    assert unprinted(blocks("README.md", "text")[0].text, command("demo")) == []

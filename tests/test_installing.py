@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.builders.launches import stalled_kernel
-from tests.manual import ROOT, blocks
+from tests.manual import ROOT, blocks, unprinted
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("git"), reason="needs git")]
 
@@ -38,7 +38,7 @@ def installed(clone, tmp_path_factory):
     script, quoted = blocks("README.md", "sh")[0].text, blocks("README.md", "text")[0].text
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
     printed = run("bash", "-ec", script, folder=folder, PATH=path)
-    assert [line for line in quoted.splitlines() if line != "…" and line not in printed] == []
+    assert unprinted(quoted, printed) == []
     return folder / ".venv/bin"
 
 

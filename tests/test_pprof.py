@@ -86,8 +86,10 @@ def test_frames_without_a_name_or_a_line_keep_their_cost(as_json, save):
     assert "no-symbols" in codes(as_json(save(pprof([("0x40", [1, 1])]))))
 
 
-@pytest.mark.parametrize(("duration", "seconds"), [(4 * SECOND, 4), (0, 10), (1_700_000_000 * SECOND, 10)])
-def test_the_time_is_the_duration_or_else_that_of_all_tags(as_json, save, duration, seconds):
+@pytest.mark.parametrize(
+    ("duration", "seconds"), [(4 * SECOND, 4), (0, None), (1_700_000_000 * SECOND, None)]
+)
+def test_the_time_is_the_duration_and_never_the_sum_of_tags(as_json, save, duration, seconds):
     (subject,) = as_json(save(uneven({"user": "a"}, {"user": "b"}, duration=duration)))["subjects"]
     assert (subject["name"], subject["seconds"]) == ("app", approx(seconds))
 
@@ -194,3 +196,8 @@ def test_inlining_cannot_multiply_a_small_file(save):
     stack = " > ".join([" + ".join(["f"] * 500)] * 2000)
     data = pprof([(stack, [1, 1])])
     assert "its inlined calls exceed the limit" in refusal_under_cap(save(data))
+
+
+def test_waits_do_not_say_how_long_a_run_was(as_json, save):
+    data = uneven({"tid": 1}, {"tid": 2}, types={"contentions": "count", "delay": "nanoseconds"})
+    assert as_json(save(data))["subjects"][0]["seconds"] is None

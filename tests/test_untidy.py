@@ -109,6 +109,10 @@ def test_a_known_file_gets_the_command_that_helps(command, save, content, advice
     assert advice in command(save(content), exit_code=1).partition("\n")[0]
 
 
+def test_a_report_is_no_profile(command, save):
+    assert "FILE.whystall" in command(save(command(save(sample("ncu_csv")), "-f", "json")), exit_code=1)
+
+
 def test_a_name_that_is_not_utf_8(as_json, save):
     (unread, *_) = as_json(save("a;b 1\nbad;line x\na;c 2\n", "caf\udce9"))["warnings"]
     assert "caf\ufffd" in unread["message"]

@@ -263,3 +263,15 @@ def test_the_program_does_not_outlive_us(waiting, number, tmp_path):
         process.kill()
         assert is_ready
     assert number == signal.SIGKILL or not list(tmp_path.glob("whystall-*"))
+
+
+@pytest.mark.slow
+def test_a_kernel_without_a_main_is_told_what_to_add(command, save):
+    assert "Add a main()" in command("sim", save("__global__ void k() {}", "app.cu"), exit_code=1)
+
+
+@pytest.mark.slow
+def test_a_called_math_routine_is_slow_math(as_json, program):
+    top = "__global__ void power(double *p) { p[threadIdx.x] = pow(p[threadIdx.x] + 1.5, p[256] + 0.3); }"
+    source = program("double *d; cudaMalloc(&d, 4096); power<<<2048, 256>>>(d);", top)
+    assert "slow-math" in [finding["rule"] for finding in as_json("sim", source)["subjects"][0]["findings"]]

@@ -85,7 +85,11 @@ def _with_places(
 ) -> Subject:
     functions = build_view(scanner, Request(metric=metric)).rows
     path = build_view(scanner, Request(view="top-down", metric=metric, hot=True)).rows
-    total, longest = _total(scanner, metric) or 1, _longest_track(scanner, metric, subject.has_peers)
+    # Tracks that only divide a cost, such as the waits of all threads, do not say how long the run was.
+    total, longest = (
+        _total(scanner, metric) or 1,
+        _longest_track(scanner, metric) if subject.has_peers else None,
+    )
     is_time = _NAMES_TIME.search(metric) if longest is None else longest >= _LEAST_SECONDS_TO_JUDGE
     uneven = find_imbalance(scanner, metric, longest, result.seconds) if is_time and subject.has_peers else []
     result = replace(
@@ -125,14 +129,12 @@ def _lines(scanner: Scanner, metric: str, source: SourceText) -> Iterator[Line]:
         )
 
 
-def _longest_track(scanner: Scanner, metric: str, has_peers: bool) -> float | None:
+def _longest_track(scanner: Scanner, metric: str) -> float | None:
     """The nearest that a profile comes to the length of the run."""
     profile = scanner.profile
     scale = seconds_in(profile.metrics[metric].unit)
     if scale is None:
         return None
-    if not has_peers:
-        return _total(scanner, metric) * scale
     if profile.summary and profile.summary.sources != 1:
         spread = profile.summary.spreads.get(metric)
         return float(spread.max[model.ROOT] * scale) if spread and spread.max[model.ROOT] > 0 else None

@@ -46,6 +46,8 @@ class Reporting:
         from whystall.analysis import gates
         from whystall.hardware.cpu import cpu_named
 
+        if self.output and not self.output.parent.is_dir():
+            raise InputError(str(self.output), "cannot write it: there is no such folder")
         self.saved = self.output if self.output and self.output.suffix.lower() == SAVED else None
         """Where the profile is to be saved. The report then goes to standard output."""
         self._inst_stats = self.output if self.output and self.output.name.endswith(_INST_STATS) else None

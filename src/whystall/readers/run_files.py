@@ -16,7 +16,7 @@ def run_name(path: str | Path) -> str:
 
 def file_label(file: Input, files: Sequence[Input]) -> dict[str, str]:
     """What tells the tracks of one file from those of the others."""
-    return {"file": _as_text(file.name)} if len(files) > 1 else {}
+    return {"file": file.name} if len(files) > 1 else {}
 
 
 def not_one_run(file: Input, reason: str) -> InputError:

@@ -112,7 +112,10 @@ class Device:
         name, required = short_name(launch.name), program.kernel.directives.get("reqntid")
         sizes = zip((*launch.grid, *launch.block), (*MOST_GRID, *MOST_BLOCK), strict=True)
         if not all(0 < size <= most for size, most in sizes) or launch.block_threads > MOST_BLOCK_THREADS:
-            raise LaunchError(f"{name}: no GPU takes a grid of {launch.grid} with blocks of {launch.block}")
+            raise LaunchError(
+                f"{name}: no GPU takes a grid of {launch.grid} with blocks of {launch.block}. "
+                f"A block has at most {MOST_BLOCK_THREADS:,} threads"
+            )
         if required and (*required, 1, 1)[:3] != launch.block:
             raise LaunchError(f"{name}: it needs blocks of {required}, not {launch.block}")
         wave = self._wave_blocks(launch)

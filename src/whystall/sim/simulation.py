@@ -102,7 +102,6 @@ class Simulation:
 
     def profile(self) -> Profile:
         if not self._assembler.launches:
-            raise WhystallError(
-                " ".join(["no kernel was launched.", *(caveat.message for caveat in self.caveats)])
-            )
+            causes = [caveat.message for caveat in self.caveats if caveat.code != "assumed-gpu"]
+            raise WhystallError("\n  ".join(["no kernel was launched.", *causes]))
         return self._assembler.profile(self.caveats)

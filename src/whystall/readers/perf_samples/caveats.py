@@ -27,7 +27,7 @@ def caveats(parts: Sequence[Part], events: Iterable[Sampled], main: Sampled) -> 
         yield Caveat(
             "few-samples",
             f"{main.event.metric} has only {counted(main.samples, 'sample')}, so shares are rough. "
-            "Run for longer, or sample more often with `whystall record cpu --frequency` or `perf record -F`.",
+            "Run for longer, or sample more often: `whystall record cpu --frequency`, or `perf record -F`.",
         )
     if repeated := [sampled.event.metric for sampled in events if sampled.copies > 1]:
         yield Caveat(

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from whystall.inputs import Input
-from whystall.readers.perf_stat.layouts import Layouts
 from whystall.readers.perf_stat.lines import lines_of
 from whystall.readers.perf_stat.rows import Row, is_common_event
 
@@ -67,6 +66,9 @@ def _whole_lines(text: str) -> str:
 def _is_perfs(text: str) -> bool:
     if _HEADERS.search(text) or failure(text):
         return True
+    # Its patterns take long to compile, and most other formats are ruled out before.
+    from whystall.readers.perf_stat.layouts import Layouts
+
     layouts = Layouts()
     return any(_is_telling(*layouts.parse(line)) for _, line in lines_of(text))
 

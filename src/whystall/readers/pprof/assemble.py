@@ -13,6 +13,7 @@ from whystall.readers.pprof.labels import are_peers
 from whystall.readers.pprof.samples import Samples, read_samples
 from whystall.readers.pprof.tables import Tables
 from whystall.readers.pprof.timing import overlap, run_seconds
+from whystall.readers.run_files import file_label, run_name
 from whystall.readers.signed import add_signed, difference_caveat
 from whystall.symbols.names import file_name
 
@@ -28,10 +29,7 @@ def assemble(files: Sequence[Input]) -> Profile:
     builder, parts = ProfileBuilder(), [Tables(file) for file in files]
     samples = [read_samples(tables, builder.contexts) for tables in parts]
     tracks = [
-        [
-            builder.track(dict(labels) | ({"file": file.name} if len(files) > 1 else {}))
-            for labels in own.tracks
-        ]
+        [builder.track(dict(labels) | file_label(file, files)) for labels in own.tracks]
         for file, own in zip(files, samples, strict=True)
     ]
     shown = _add_metrics(builder, files, samples, tracks)
@@ -81,7 +79,9 @@ def _name(tables: Tables, samples: Samples) -> str:
     program = "".join(file_name(tables.string(mapping.filename)) for mapping in tables.message.mapping[:1])
     is_library = re.search(r"\.so\b|^\[", program)
     return (
-        (subjects.pop() if len(subjects) == 1 else "") or ("" if is_library else program) or tables.file.name
+        (subjects.pop() if len(subjects) == 1 else "")
+        or ("" if is_library else program)
+        or run_name(tables.file.name)
     )
 
 

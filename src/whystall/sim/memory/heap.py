@@ -1,7 +1,9 @@
 """The device's global memory."""
 
+import ctypes
 import mmap
 import os
+import sys
 from bisect import bisect_left, bisect_right
 from functools import cached_property
 
@@ -17,14 +19,16 @@ BASE = 0x2000_0000_0000
 SIZE = 1 << 38
 # Allocations lie far apart, so that an index that overruns one does not land in the next.
 _WIDEST_GAP, _ALIGNMENT = 1 << 26, 1 << 16
-_MAP_NORESERVE = 0x4000 if hasattr(os, "memfd_create") else 0
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+_MFD_CLOEXEC = 1
 
 
 class Heap:
     """Only pages that are touched take memory. A new allocation holds zeros."""
 
     def __init__(self, *, is_shared: bool = False) -> None:
-        self.file = os.memfd_create("whystall") if is_shared else -1
+        # Not os.memfd_create, which conda's builds of Python lack.
+        self.file: int = ctypes.CDLL(None).memfd_create(b"whystall", _MFD_CLOEXEC) if is_shared else -1
         """If it is shared, what another process maps at `BASE`. It has no name, so nothing is left behind."""
         if is_shared:
             os.ftruncate(self.file, SIZE)

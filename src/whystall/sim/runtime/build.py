@@ -60,6 +60,8 @@ def _advice(words: str, flags: Flags) -> str:
         r"\b(cublas|cufft|curand|cusparse|cusolver|cudnn|nccl|nvrtc)\w*\.h: No such", words
     ):
         return f"\nThe program includes {library[1]}, and calls into NVIDIA's libraries are not simulated."
+    if re.search(r"undefined (reference to .|symbol: )main\b", words):
+        return "\nAdd a main() that launches the kernel, or give its PTX with --grid and --block."
     if "separate compilation mode" in words:
         return "\nKernels that launch kernels are not simulated."
     if "__cudaRegisterLinkedBinary" in words:

@@ -15,6 +15,7 @@ from whystall.sim.timing import memory_unit
 from whystall.sim.timing.code import Pipe
 from whystall.sim.timing.model import Timed, dram_cycles
 from whystall.sim.timing.streams import Streamer
+from whystall.symbols.names import is_math_routine
 
 _INTERVALS = 24
 # A recipe with a special function and so many instructions is a routine for a division or a root.
@@ -83,7 +84,8 @@ def _add_instructions(figures: Figures, streamer: Streamer, executed: Floats) ->
         np.bincount(operation, opcodes != "", size),
         np.bincount(operation, opcodes == "MUFU", size),
     )
-    is_routine = (lengths >= _SHORTEST_ROUTINE) & (specials > 0)
+    is_called = [any(is_math_routine(frame.function) for frame in each.stack) for each in figures.operations]
+    is_routine = ((lengths >= _SHORTEST_ROUTINE) & (specials > 0)) | is_called
     figures.modelled["routine_instructions"] = sum_by(operation, executed, size) * is_routine
     # Spills are not in the PTX. Each is one word of every lane.
     is_spill = [each.opcode in ("LDL", "STL") and not each.has_accesses for each in streamer.instructions]
