@@ -201,3 +201,7 @@ def test_inlining_cannot_multiply_a_small_file(save):
 def test_waits_do_not_say_how_long_a_run_was(as_json, save):
     data = uneven({"tid": 1}, {"tid": 2}, types={"contentions": "count", "delay": "nanoseconds"})
     assert as_json(save(data))["subjects"][0]["seconds"] is None
+
+
+def test_nanoseconds_are_shown_as_a_time(command, save):
+    assert "total 10.0 s ·" in command("top", save(uneven({"tid": 1}, {"tid": 2})))

@@ -37,17 +37,17 @@ def _title(view: View) -> Text:
     kind = view.view if view.view in ("top-down", "callers") else f"by {view.view}"
     return Text.assemble(
         (printable(view.metric.name), "bold"),
-        f" · total {words.figure(view.total)}{_unit(view)} · {tracks} · {kind}",
+        f" · total {_amount(view, view.total)}{_unit(view)} · {tracks} · {kind}",
     )
 
 
 def _columns(view: View) -> dict[str, Callable[[Row], str]]:
     def cost(value: float | None, *, has_bar: bool) -> str:
         if not (view.is_additive and view.total and value is not None):
-            return words.figure(value)
+            return _amount(view, value)
         share = value / view.total
         return (
-            f"{words.figure(value)} {words.percent(share):>6}" + f" {words.bar(share, _BAR_WIDTH)}" * has_bar
+            f"{_amount(view, value)} {words.percent(share):>6}" + f" {words.bar(share, _BAR_WIDTH)}" * has_bar
         )
 
     is_tree = view.view in ("top-down", "callers")
@@ -58,14 +58,20 @@ def _columns(view: View) -> dict[str, Callable[[Row], str]]:
     columns = dict(reversed(columns.items())) if is_tree else columns
     first = next(iter(view.rows), None)
     for name in _STATISTICS if first and first.stats else ():
-        columns[name] = partial(_statistic, name)
+        columns[name] = partial(_statistic, view, name)
     for name in (first.derived or ()) if first else ():
         columns[f" {printable(name)}"] = partial(_derived, name)
     return columns
 
 
-def _statistic(name: str, row: Row) -> str:
-    return words.figure(getattr(row.stats, name))
+def _amount(view: View, value: float | None) -> str:
+    """Nobody reads 7.874e+08 ns at a glance."""
+    return words.duration(value * 1e-9) if value and view.metric.unit == "ns" else words.figure(value)
+
+
+def _statistic(view: View, name: str, row: Row) -> str:
+    value = getattr(row.stats, name)
+    return words.figure(value) if name in ("cv", "nonzero") else _amount(view, value)
 
 
 def _derived(name: str, row: Row) -> str:
@@ -109,6 +115,6 @@ def _stems(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _unit(view: View) -> str:
-    """Unless the metric's name says it."""
+    """Unless the metric's name or the figure says it."""
     name, unit = view.metric.name, view.metric.unit
-    return "" if unit in name or unit == "events" else f" {printable(unit)}"
+    return "" if unit in name or unit in ("events", "ns") else f" {printable(unit)}"
