@@ -18,7 +18,7 @@ from whystall.inputs.compression import MAGICS, decompressing
 
 STANDARD_INPUT = "-"
 
-_HEAD_BYTES = 1 << 24
+_HEAD_BYTES, _BINARY_HEAD_BYTES = 1 << 24, 1 << 12
 _BLOCK_BYTES = 1 << 20
 _MAGIC_BYTES = max(map(len, MAGICS))
 
@@ -59,7 +59,9 @@ class Input:
 
     @cached_property
     def _head(self) -> tuple[str, bool]:
-        text = _decode(self.data[:_HEAD_BYTES])
+        # Decoding much of a binary file would take many times its size. UTF-16 has no such run of zeros.
+        is_binary = bytes(4) in self.data[:_BINARY_HEAD_BYTES]
+        text = _decode(self.data[: _BINARY_HEAD_BYTES if is_binary else _HEAD_BYTES])
         start = _overlong_line(text)
         return text[:start], start is not None
 
