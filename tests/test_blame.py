@@ -50,6 +50,7 @@ def test_a_wait_moves_to_its_load_and_other_samples_stay(analyze, architecture):
 
 
 @every_architecture
+@pytest.mark.slow
 def test_a_load_late_in_a_loop_is_blamed_as_often_as_it_ran(analyze, architecture):
     def executed(number):
         return 9 if line("carried use") - 1 <= number <= line("carried load") else 1
@@ -60,6 +61,7 @@ def test_a_load_late_in_a_loop_is_blamed_as_often_as_it_ran(analyze, architectur
 
 @every_architecture
 @pytest.mark.parametrize(("taken", "skipped"), [("then load", "else load"), ("else load", "then load")])
+@pytest.mark.slow
 def test_only_the_branch_that_ran_is_blamed(analyze, architecture, taken, skipped):
     launch = waiting(
         "branches", "merged use", "FMUL", architecture, lambda number: int(number != line(skipped))
@@ -68,6 +70,7 @@ def test_only_the_branch_that_ran_is_blamed(analyze, architecture, taken, skippe
 
 
 @every_architecture
+@pytest.mark.slow
 def test_each_reason_goes_to_its_own_kind_of_memory(analyze, architecture):
     launch = waiting("spaces", "both used", "FMUL", architecture, long_scoreboard=70, short_scoreboard=30)
     assert blamed(only(analyze([launch]))) == pytest.approx(
@@ -76,6 +79,7 @@ def test_each_reason_goes_to_its_own_kind_of_memory(analyze, architecture):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
+@pytest.mark.slow
 def test_a_wait_for_asynchronous_copies_goes_to_the_copy(analyze, architecture):
     subject = only(analyze([waiting("copies", "copy awaited", r"\bDEPBAR", architecture)]))
     assert blamed(subject) == pytest.approx({line("copy starts"): 1})

@@ -47,6 +47,7 @@ def test_seeds_are_valid(name):
 
 @pytest.mark.parametrize("damage", [cut, flip, overwrite, splice, renumber])
 @pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.slow
 def test_damage_raises_only_clean_errors(name, damage):
     target, rng = load(name), random.Random(f"{name} {damage.__name__}")
     seeds = target.seeds()

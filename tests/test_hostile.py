@@ -35,6 +35,7 @@ USES = [
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, lzma.compress, zstandard.compress])
+@pytest.mark.slow
 def test_a_bomb_is_refused(save, compress):
     bomb = compress(b"a" * (1 << 24)) * 1024
     assert "times when decompressed" in refusal_under_cap(save(bomb))
@@ -60,6 +61,7 @@ def test_a_long_line_is_refused(save, before):
 
 
 @pytest.mark.parametrize("piece", [" ", ",", '"', "a;", "1", "\n", " \n", "a__a", "#\n", "\t"])
+@pytest.mark.slow
 def test_no_reader_stumbles_over_repetition(save, piece):
     assert "not recognised" in refusal_under_cap(save("?" + piece * ((1 << 20) // len(piece)) + "?"))
 

@@ -295,6 +295,7 @@ def test_a_trace_that_cannot_be_read(command, trace, name, damage, message):
     assert message in command("top", path, exit_code=1)
 
 
+@pytest.mark.slow
 def test_damage_neither_crashes_nor_prints(trace, capfd):
     path, chance, outcomes = trace({(0, "main"): f"n=0 {CALLS} n=9 {sample(9, 10)}"}), random.Random(3), set()
     for file in [path, path.with_suffix(".def"), path.parent / "traces/0.evt"] * 6:

@@ -66,6 +66,7 @@ def only_on_path(monkeypatch, folder, *programs):
 
 @pytest.mark.parametrize("options", [(), ("-g",), ("--call-graph", "dwarf")], ids=["leaf", "fp", "dwarf"])
 @pytest.mark.parametrize("linking", [("-fPIE", "-pie"), ("-no-pie",)], ids=["pie", "no-pie"])
+@pytest.mark.slow
 def test_lines_agree_with_perf(program, lines, options, linking):
     path = record(compile_program(program, *linking), *options)
     view = lines(path)
@@ -189,6 +190,7 @@ def test_a_rebuilt_program_gives_no_wrong_lines(program, lines, options):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["interrupted", "killed"])
+@pytest.mark.slow
 def test_a_recording_that_was_stopped(program, lines, stop):
     path = program.with_name("perf.data")
     # A small buffer makes perf write as it goes. The shell's parent is perf.

@@ -157,6 +157,7 @@ def test_a_cut_anywhere_in_a_block_is_called_truncated(analyze, length):
 
 
 @given(st.data())
+@pytest.mark.slow
 def test_damage_is_refused_or_survived(analyze, data):
     damaged = bytearray(report([scale("-lineinfo")]))
     for _ in range(8):

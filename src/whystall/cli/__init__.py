@@ -45,8 +45,6 @@ class _Whystall(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # No matrix is ever multiplied, and starting OpenBLAS's threads costs more than a small report.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        # Readers make millions of small objects that all stay. Searching them for cycles doubles the time.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
             with _flushing_output():
                 return super().invoke(ctx)
@@ -83,7 +81,8 @@ def _flushing_output() -> Iterator[None]:
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="whystall")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Why your code stalls, on which line, and what a fix would gain.
 
     Without a command, `whystall PATH...` is `whystall analyze PATH...`.
@@ -104,3 +103,7 @@ def main() -> None:
     Completion in bash (for zsh, write zsh_source):
       eval "$(_WHYSTALL_COMPLETE=bash_source whystall)"
     """
+    # Readers make millions of small objects that all stay, and searching them for cycles doubles the time.
+    # The simulator's garbage holds large arrays, and must go soon.
+    if context.invoked_subcommand != "sim":
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
