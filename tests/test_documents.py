@@ -87,7 +87,12 @@ def test_a_sarif_result_without_a_file_still_has_a_physical_location(save, comma
 
 
 def test_the_published_schema_is_that_of_the_types():
-    assert (DOCS / "schema.json").read_text().strip() == schema()
+    def unordered(node):
+        # msgspec's versions list alternatives in different orders.
+        return node | {"anyOf": sorted(node["anyOf"], key=str)} if "anyOf" in node else node
+
+    published = (DOCS / "schema.json").read_text()
+    assert json.loads(published, object_hook=unordered) == json.loads(schema(), object_hook=unordered)
 
 
 def test_every_document_fits_the_schema(save, as_json):

@@ -89,7 +89,8 @@ def _link(nvcc: str, objects: Sequence[Path], flags: Flags, scratch: Path) -> Pa
     program = scratch / "program"
     # The wheels have no libcudart.so for `-cudart shared` to find.
     shipped = sorted(Path(nvcc).resolve().parent.parent.glob("lib/libcudart.so.[0-9][0-9]"))
-    runtime = ["-cudart=none", f"-l:{shipped[-1].name}"] if shipped else ["-cudart=shared"]
+    newest = shipped[-1] if shipped else None
+    runtime = ["-cudart=none", f"-L{newest.parent}", f"-l:{newest.name}"] if newest else ["-cudart=shared"]
     inputs = [each.absolute() for each in [*objects, *map(Path, flags.link_inputs)]]
     runtime += [f"-Xlinker=-rpath={each.parent}" for each in inputs if each.suffix == ".so"]
     command: list[str | Path] = [nvcc, "--no-device-link", *inputs, *flags.passed, *runtime, "-o", program]
