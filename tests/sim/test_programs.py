@@ -70,6 +70,7 @@ def built(source, *flags, is_shared=True):
         source.with_name("libcudart.so").symlink_to(shipped[0])
         runtime += [f"-L{source.parent}", old_rpath]
     output = source.with_suffix(".o" if "-c" in flags else "")
+    flags += tuple(f"-L{library.parent}" for library in shipped)
     subprocess.run([NVCC, source, *flags, *runtime * is_shared, "-o", output], check=True)
     return output
 
