@@ -350,3 +350,11 @@ def test_the_manual_s_recipe_catches_a_new_uncoalesced_access(tmp_path):
         each["locations"][0]["physicalLocation"] for each in results if each["ruleId"] == "uncoalesced-global"
     ]
     assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == ("app.cu", 3)
+
+
+def test_start_up_code_is_not_shown(command, save):
+    def run(samples):
+        return save(f"_start;libc_start;main;solve {samples}\n_start;libc_start;main;read {samples // 4}\n")
+
+    shown = command("diff", run(4000), run(400)).partition("\ncalls")[2]
+    assert ("main" in shown, "solve" in shown, "_start" in shown) == (True, True, False)

@@ -133,7 +133,9 @@ def changed_path(each: Comparison) -> list[RowChange]:
         ):
             break
         path.append(row)
-    return path[-_MOST_NAMED:]
+    # What calls main is the runtime's start-up code.
+    first = next((at for at, row in enumerate(path) if row.name == "main"), 0)
+    return path[first:][-_MOST_NAMED:]
 
 
 def name(row: CauseChange | RowChange) -> str:
