@@ -1,7 +1,6 @@
 """Markdown, SARIF, the JSON Schema, and results in a notebook."""
 
 import json
-import re
 import sys
 from html.parser import HTMLParser
 from pathlib import Path
@@ -13,6 +12,7 @@ from markdown_it import MarkdownIt
 import whystall
 from tests.builders.counts import intervals, script, slots
 from tests.builders.launches import ceilings, stalled_kernel
+from tests.manual import blocks
 from whystall.api.schema import schema
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -142,6 +142,7 @@ def test_the_manual_s_script_runs(save, tmp_path, monkeypatch, capsys):
         launch = stalled_kernel(microseconds=time)
         launch.metrics |= ceilings(dram=95)
         save([launch]).rename(f"{name}.ncu-rep")
-    exec(re.search(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)[1])
+    exec("".join(block.text for block in blocks("docs/python.md", "python")), {})
+    assert "2.00x" in Path("comment.md").read_text()
     assert capsys.readouterr().out.splitlines()[1] == "2.0"
     assert whystall.analyze(whystall.read("after.whystall")).subjects[0].seconds == pytest.approx(1e-4)

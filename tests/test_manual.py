@@ -14,6 +14,7 @@ from tests.builders.calls import calls
 from tests.builders.counts import slots, stat
 from tests.builders.database import write_database
 from tests.builders.launches import ceilings, stalled_kernel
+from tests.builders.pages import as_csv, raw_rows, source_rows
 from tests.builders.recordings import SOURCE, compile_program, record
 from tests.builders.report import report
 from tests.manual import FENCED, PAGES, ROOT, Block, blocks, text_of, unprinted
@@ -22,7 +23,8 @@ from whystall.symbols.toolkit import find_program
 
 # The first line of a block that is not run says why: it needs hardware, or another test runs it.
 EXCUSED = re.compile(r"# Needs |python3 -m venv |git worktree ")
-PROGRAMS = ("cc", "g++", "go", "nvcc", "otf2-print", "perf")
+PROGRAMS = ("cc", "g++", "go", "mpiexec", "nvcc", "otf2-print", "perf")
+BIN = str(Path(sys.executable).parent)
 KERNEL = """__global__ void copy(float *in, float *out) { out[threadIdx.x] = in[32 * threadIdx.x]; }
 int main() { float *p; cudaMalloc(&p, 1 << 20); copy<<<64, 256>>>(p, p + (1 << 16)); }
 """
@@ -51,6 +53,8 @@ def recordings(tmp_path_factory):
         for launch in launches:
             launch.metrics |= ceilings(dram=95)
         (folder / f"{name}.ncu-rep").write_bytes(report(launches))
+    (folder / "raw.csv").write_text(as_csv(raw_rows([stalled_kernel("gemm")])))
+    (folder / "source.csv").write_text(as_csv(source_rows("gemm", {"app.cu": {1: {0x10: (5,)}}})))
     (folder / "perf-stat.txt").write_text(stat(slots(200, 100, 100, 600)))
     write_trace(folder, f"+main +stream 5 {sample(1000, 20, 10, 10, 60)} -stream -main")
     work = {"main;3;solve;9": [4, 1, 1, 2], "main;4;MPI_Wait": [0, 3, 3, 2]}
@@ -60,11 +64,14 @@ def recordings(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not all(map(find_program, PROGRAMS)), reason=f"needs {', '.join(PROGRAMS)}")
+@pytest.mark.skipif(
+    not all(find_program(name) or shutil.which(name, path=BIN) for name in PROGRAMS),
+    reason=f"needs {', '.join(PROGRAMS)}",
+)
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
 def test_the_commands_run(page, recordings, tmp_path):
     folder = shutil.copytree(recordings, tmp_path / "work")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    path = os.pathsep.join([BIN, os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)}
     for script, quoted in runnable(page):
         shell = ["bash", "-e", "-o", "pipefail", "-c", script]
