@@ -23,6 +23,7 @@ from whystall.sim.python.script_device import ScriptDevice, ScriptSimulation
 from whystall.sim.python.session import Setup
 from whystall.sim.run import begin_simulation
 from whystall.sim.runtime.connection import Connection
+from whystall.sim.runtime.hosting import warnings_of
 from whystall.sim.runtime.libraries import stand_ins
 from whystall.sim.runtime.serving import Server
 from whystall.sim.runtime.state import State
@@ -31,16 +32,24 @@ from whystall.sim.runtime.state import State
 _interrupts: list[int] = []
 
 
+class _BlockGuest(Guest):
+    server: Server
+
+
 class BeginBlock(Request):
     assumes_gpu: bool
     sampled_blocks: int | None
     seed: int
 
     def answer(self, guest: Guest, state: State) -> None:
+        assert isinstance(guest, _BlockGuest)
         device = guest.device
         options = replace(device.simulation.options, sampled_blocks=self.sampled_blocks, seed=self.seed)
         device.report_to(ScriptSimulation(begin_simulation(device.gpu, options, is_assumed=self.assumes_gpu)))
-        guest.faults.clear()
+        # What happened between two blocks is in no report.
+        guest.server.forget_failures()
+        for earlier in (guest.faults, state.shared.assertions, state.warnings, state.host_computed):
+            earlier.clear()
 
 
 class EndBlock(Request):
@@ -49,11 +58,8 @@ class EndBlock(Request):
     failure: str | None
 
     def answer(self, guest: Guest, state: State) -> object:
-        simulation = guest.device.simulation
-        simulation.host_work["CUDA"].update(state.host_computed)
-        simulation.warnings += dict.fromkeys(state.warnings)
-        state.host_computed.clear()
-        state.warnings.clear()
+        assert isinstance(guest, _BlockGuest)
+        guest.device.simulation.warnings += warnings_of([guest.server], state.shared)
         path = guest.scratch / "block.whystall"
         with path.open("wb") as file:
             saved.write(with_replays(profile_of(guest, self.failure)), file)
@@ -77,7 +83,8 @@ def serve(setup: Setup) -> None:
         _InterruptibleDevice(simulation) as device,
     ):
         os.dup2(setup.heap_file, device.heap.file)
-        host = host_for(Guest(device, Path(scratch)), "the code", [sys.executable], {})
+        guest = _BlockGuest(device, Path(scratch))
+        host = host_for(guest, "the code", [sys.executable], {})
         try:
             answer: list[Path] | str = stand_ins(host.linkage, Path(scratch))
         except WhystallError as error:
@@ -85,9 +92,9 @@ def serve(setup: Setup) -> None:
         with os.fdopen(setup.answer_pipe, "wb") as pipe:
             pickle.dump(answer, pipe)
         connection = Connection(socket.socket(fileno=setup.channel), os.getppid())
-        Server(
-            State(device, connection, host.name, host.linkage.version, maps_device_memory=True), host
-        ).serve()
+        state = State(device, connection, host.name, host.linkage.version, maps_device_memory=True)
+        guest.server = Server(state, host)
+        guest.server.serve()
 
 
 def _stop_if_interrupted(kernel: str, _done: int, _blocks: int) -> None:

@@ -136,13 +136,18 @@ class _Family:
                 self._shared.warnings.insert(0, ProfileWarning("partial-run", f"{crash}."))
 
     def warnings(self) -> list[ProfileWarning]:
-        warnings = [
-            *(assertion.warning for assertion in self._shared.assertions),
-            *(warning for server in self._all for warning in server.failure_warnings()),
-            *self._shared.warnings,
-            *_not_simulated(self._shared.host_computed),
-        ]
-        return list(dict.fromkeys(warnings))
+        return warnings_of(self._all, self._shared)
+
+
+def warnings_of(servers: Sequence[Server], shared: Shared) -> list[ProfileWarning]:
+    """Sum up what went wrong or was left out in the processes that these have served."""
+    warnings = [
+        *(assertion.warning for assertion in shared.assertions),
+        *(warning for server in servers for warning in server.failure_warnings()),
+        *shared.warnings,
+        *_not_simulated(shared.host_computed),
+    ]
+    return list(dict.fromkeys(warnings))
 
 
 def _not_simulated(counts: Counter[str]) -> list[ProfileWarning]:

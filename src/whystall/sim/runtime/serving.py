@@ -171,3 +171,7 @@ class Server:
         if more := sum(list(self._failures.values())[_MAX_FAILURES_SHOWN:]):
             warnings.append(ProfileWarning("failed-call", f"Calls failed {more:,} more times."))
         return warnings
+
+    def forget_failures(self) -> None:
+        self._failures.clear()
+        self._reasons.clear()

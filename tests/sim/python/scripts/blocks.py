@@ -1,5 +1,6 @@
 """Blocks of code in a process that Python started by itself, and that has imported its libraries already."""
 
+import ctypes
 import os
 import signal
 import threading
@@ -32,6 +33,18 @@ with pytest.raises(RuntimeError, match="of `x`, a float32"), whystall.simulating
     increment[(1,)](x, 256), increment[(1,)](x[128:], 256)
 with whystall.simulating() as empty:
     assert x[0].item() == 4
+
+# A block has its own failed calls, and not those before it.
+free = ctypes.CDLL("libcuda.so.1").cuMemFree_v2
+assert free(ctypes.c_void_p(8))
+with whystall.simulating() as careless:
+    increment[(1,)](x, 256)
+    assert all(free(ctypes.c_void_p(8)) for _ in range(2))
+with whystall.simulating() as careful:
+    increment[(1,)](x, 256)
+(warning,) = careless.report.warnings
+assert (warning.code, warning.message[:24]) == ("failed-call", "cuMemFree failed 2 times")
+assert not careful.report.warnings
 
 # A notebook interrupts its whole process group. That ends a loop of launches, and spares later ones.
 assert os.getpgrp() == os.getpid()
