@@ -48,7 +48,7 @@ void products() {
     pointers[0] = low_a + 1, pointers[1] = low_b, pointers[2] = c;
     OK(cublasGemmBatchedEx(blas, CUBLAS_OP_N, CUBLAS_OP_N, M, N, K, &three, pointers, CUDA_R_16BF, LEADING,
         pointers + 1, CUDA_R_16BF, LEADING, &zero, pointers + 2, CUDA_R_32F, LEADING, 1, CUBLAS_COMPUTE_32F,
-        CUBLAS_GEMM_DEFAULT));
+        CUBLAS_GEMM_ALGO7));
     EACH_ELEMENT HOLDS(c[AT] == 3 * product(low_a + 1, low_b, row, column, false));
 
     auto *half_a = numbers<__half>(5), *half_c = numbers<__half>(1);

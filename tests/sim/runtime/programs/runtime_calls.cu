@@ -180,6 +180,11 @@ void streams(int *out) {
     OK(cudaEventElapsedTime(&first, events[0], events[1]));
     OK(cudaEventElapsedTime(&both, events[0], events[2]));
     HOLDS(0 < first && first < both);
+    auto describe = [](cudaStream_t, cudaError_t status, void *) {
+        HOLDS(!strcmp(cudaGetErrorString(status), "no error") && !strcmp(cudaGetErrorName(status), "cudaSuccess"));
+    };
+    OK(cudaStreamAddCallback(stream, describe, nullptr, 0));
+    OK(cudaStreamSynchronize(stream));
     OK(cudaStreamDestroy(stream));
 }
 

@@ -25,7 +25,7 @@
 enum {
     RETURN, FAIL, READ, READ_TEXT, WRITE, MOVE, STACK, READ_EACH, MAP, UNMAP, ACCEPT, CALL, KEEP, MAKE_FILE, READ_FILE
 };
-enum { MAX_FRAMES = 64, NAME_BYTES = 96, NOT_INITIALIZED = 3, NOT_PERMITTED = 800 };
+enum { MAX_FRAMES = 64, NOT_INITIALIZED = 3, NOT_PERMITTED = 800 };
 
 static int channel = -1, crash_report = -1, heap = -1;
 /* A guest, such as a notebook, has started whystall itself. It outlives the connection. */
@@ -253,11 +253,24 @@ static void remember(const call_record *call) {
     }
 }
 
+/* Fails a call that cannot reach whystall. Those that describe an error return a pointer, and must give a text. */
+static word fail_here(const char *name, int described, int status) {
+    int gives_name = !strcmp(name, "cudaGetErrorName");
+    if (!gives_name && strcmp(name, "cudaGetErrorString")) return whystall_last_error = status;
+    switch (described) {
+    case 0: return (word)(gives_name ? "cudaSuccess" : "no error");
+    case NOT_INITIALIZED: return (word)(gives_name ? "cudaErrorInitializationError" : "initialization error");
+    case NOT_PERMITTED: return (word)(gives_name ? "cudaErrorNotPermitted" : "operation not permitted");
+    default: return (word)(gives_name ? "cudaErrorUnknown" : "unknown error");
+    }
+}
+
 word whystall_forward(const char *name, const word arguments[WORDS]) {
     start();
-    if (is_in_callback) return whystall_last_error = NOT_PERMITTED;
+    if (is_in_callback) return fail_here(name, arguments[0], NOT_PERMITTED);
     int is_leaving = !strcmp(name, "__cudaUnregisterFatBinary");
-    if (channel < 0 && (is_guest || (is_leaving && !folder[0]))) return NOT_INITIALIZED;
+    if (channel < 0 && (is_guest || (is_leaving && !folder[0])))
+        return fail_here(name, arguments[0], NOT_INITIALIZED);
     if (channel < 0 && !folder[0]) quit("a forked process called CUDA, which is not simulated");
     /* What the host has printed comes before what a kernel prints. */
     fflush(stdout);

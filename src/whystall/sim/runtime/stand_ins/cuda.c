@@ -7,7 +7,7 @@
 
 /* Laid out as CUlaunchConfig. */
 typedef struct { dim3 grid, block; unsigned shared; void *stream, *attributes; unsigned count; } driver_configuration;
-enum { NAME_BYTES = 96, NOT_FOUND = 500, SYMBOL_NOT_FOUND = 1 };
+enum { NOT_FOUND = 500, SYMBOL_NOT_FOUND = 1 };
 
 #define SHAPE unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared
 #define CONFIGURATION(stream) &(configuration){{gx, gy, gz}, {bx, by, bz}, shared, stream}

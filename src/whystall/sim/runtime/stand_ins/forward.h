@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 typedef uint64_t word;
-enum { WORDS = 24 };
+enum { WORDS = 24, NAME_BYTES = 96 };
 
 typedef struct { unsigned x, y, z; } dim3;
 /* Laid out as cudaLaunchConfig_t. */
