@@ -17,6 +17,14 @@ def test_numba():
     assert run.launch_lines("transpose") == {line_of(run.script, "launch")}
 
 
+@marked("numba_cuda")
+def test_numba_links_other_code_with_and_without_lto():
+    run = simulate("numba_linking.py")
+    # Three kinds of build each have two blocks of one thread.
+    assert run.counts("halves", "load")["global_sectors"] == 3 * 2
+    assert run.counts("exchange", "exchanged")["global_sectors"] == 3 * 2
+
+
 @marked("cupy")
 def test_cupy():
     run = simulate("cupy_kernels.py")
@@ -36,6 +44,15 @@ def test_warp():
     assert "wp.vec3" in run.finding("advance", "uncoalesced-global")["fix"]
     assert run.launch_lines("advance") == {line_of(run.script, "launch")}
     assert not run.warnings("failed-call")
+
+
+@marked("warp")
+def test_warps_timer_gives_the_reports_time():
+    run = simulate("warp_library.py")
+    assert float(run.printed("milliseconds")) == pytest.approx(
+        1000 * run.kernel("double")["seconds"], rel=1e-4
+    )
+    assert "Warp CUDA error" not in run.output
 
 
 @marked("warp")

@@ -19,3 +19,13 @@ result.sort()
 assert (result.get() == np.sort(2 * x.get()[::8])).all()
 square = result.reshape(16, 16)
 np.testing.assert_allclose(square.dot(square).get(), square.get() @ square.get(), rtol=1e-5)
+
+generator = cp.random.Generator(bit_generator=cp.random.Philox4x3210(1, size=8))
+assert cp.random.default_rng(generator) is generator
+assert isinstance(generator.bit_generator, cp.random.BitGenerator)
+assert generator.bit_generator.random_raw(3).shape == (3,)
+assert generator.uniform(size=2, dtype=cp.float32).dtype == generator.beta(1, 1, 2, cp.float32).dtype == "f"
+assert generator.binomial(cp.asarray([3, 5]), 1.0).tolist() == [3, 5]
+assert generator.random(256, cp.float32, result) is result
+assert result.get().max() < 1
+assert not hasattr(generator, "gaussian")

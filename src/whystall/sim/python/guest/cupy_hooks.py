@@ -74,7 +74,7 @@ def _overwrite(address: int, code: bytes) -> None:
 def simulate_kernels(cupy: Any) -> None:
     _compile_to_ptx(Path(cupy.__path__[0], "_core", "include"))
     _sort_on_host(import_module("cupy.cuda.thrust"), import_module("numpy"))
-    _draw_on_host(cupy, import_module("numpy"))
+    import_module(".cupy_random", __package__).draw_on_host()
 
 
 def _compile_to_ptx(headers: Path) -> None:
@@ -117,28 +117,3 @@ def _sort_on_host(thrust: Any, numpy: Any) -> None:
         array_at(order, numpy.intp, length)[...] = numpy.lexsort(array_at(keys, dtype, key_count, length))
 
     replace(thrust, sort=sort, argsort=argsort, lexsort=lexsort)
-
-
-def _draw_on_host(cupy: Any, numpy: Any) -> None:
-    """The kernels of `Generator` come as machine code too, and would fail without a word."""
-
-    class Generator:
-        def __init__(self, seed: Any = None) -> None:
-            self._generator: Any = (
-                seed._generator if isinstance(seed, Generator) else numpy.random.default_rng(seed)
-            )
-
-        def __getattr__(self, name: str) -> Callable[..., Any]:
-            draw = getattr(self._generator, name)
-
-            def on_host(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-                simulator.request("HostWork", library="CuPy", names=[f"Generator.{name}"])
-                if out is None:
-                    return cupy.asarray(draw(*args, **kwargs))
-                out.set(draw(*args, out=out.get(), **kwargs))
-                return out
-
-            return on_host
-
-    names = ("default_rng", "Generator", "XORWOW", "MRG32k3a", "Philox4x3210")
-    replace(cupy.random, **dict.fromkeys(names, Generator))

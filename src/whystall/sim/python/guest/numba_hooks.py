@@ -9,11 +9,21 @@ from .hooks import replace, wrap
 
 TESTED = "numba-cuda", "0.30"
 
+# Numba takes these from libcudadevrt, which is machine code.
+_GRID_GROUP = """
+#include <cooperative_groups.h>
+extern "C" __device__ unsigned long long cudaCGGetIntrinsicHandle(cudaCGScope) { return 1; }
+extern "C" __device__ cudaError_t cudaCGSynchronize(unsigned long long, unsigned) {
+    cooperative_groups::this_grid().sync();
+    return cudaSuccess;
+}
+"""
+
 
 def load_ptx(_cuda: Any) -> None:
     dispatcher = import_module("numba.cuda.dispatcher").CUDADispatcher
     codegen = import_module("numba.cuda.codegen")
-    object_code = import_module("numba.cuda.cudadrv.driver").ObjectCode
+    driver = import_module("numba.cuda.cudadrv.driver")
 
     @wrap(dispatcher, "__init__")
     def add_lines(
@@ -22,24 +32,34 @@ def load_ptx(_cuda: Any) -> None:
         simulator.share_source(function.__code__.co_filename)
         original(self, function, {**targetoptions, "lineinfo": not targetoptions.get("debug")}, **rest)
 
-    def link_to_ptx(library: Any, cc: Any = None) -> Any:
-        # This holds only machine code. The simulator has its functions built in.
-        library.needs_cudadevrt = False
-        ptx = library.get_lto_ptx(cc) if library._lto and library._linking_files else _unlinked(library, cc)
-        ptx = ptx.rstrip("\0")
+    def link(library: Any, cc: Any = None) -> Any:
+        ptx = _link_to_ptx(library, library._ensure_cc(cc), driver)
         if library._max_registers:
             ptx += f"\n// ptxas -maxrregcount={library._max_registers}\n"
-        return object_code.from_ptx(ptx.encode())
+        return driver.ObjectCode.from_ptx(ptx.encode())
 
-    replace(codegen.CUDACodeLibrary, get_cubin=link_to_ptx)
+    replace(codegen.CUDACodeLibrary, get_cubin=link)
     # What `cache=True` keeps is machine code.
     replace(dispatcher, enable_caching=lambda _self: None)
 
 
-def _unlinked(library: Any, cc: Any) -> str:
-    first, *others = library.get_asm_strs(cc)
-    if others or library._linking_files:
-        raise NotImplementedError(
-            "whystall simulates a Numba kernel that links other code only with lto=True and debug=False"
-        )
-    return str(first)
+def _link_to_ptx(library: Any, cc: Any, driver: Any) -> str:
+    """The simulator links modules of PTX that follow each other in one text."""
+    has_grid_group, library.needs_cudadevrt = library.use_cooperative, False
+    if not (has_grid_group or library._linking_files):
+        return "\n".join(library.get_asm_strs(cc))
+    # NVVM links a module with a line table to one of NVRTC only if both treat this flag alike.
+    flag = 'i32 {}, !"Debug Info Version"'
+    library._llvm_strs = [text.replace(flag.format(2), flag.format(1)) for text in library.llvm_strs]
+    linker = driver._Linker(max_registers=library._max_registers, cc=cc, lto=library._lto)
+    library._link_all(linker, cc)
+    if has_grid_group:
+        linker.add_cu(_GRID_GROUP)
+    parts = linker._object_codes
+    if any(part.code_type not in ("ptx", "ltoir") for part in parts):
+        raise NotImplementedError("whystall does not simulate a Numba kernel that links machine code")
+    modules = [part.code for part in parts if part.code_type == "ptx"]
+    linker._object_codes = [part for part in parts if part.code_type == "ltoir"]
+    if linker._object_codes:
+        modules.insert(0, linker.get_linked_ptx())
+    return "\n".join(module.decode().rstrip("\0") for module in modules)

@@ -6,12 +6,12 @@ stand-in. Python reaches that library through ctypes, so those functions are rep
 
 import ctypes
 from collections.abc import Callable
-from ctypes import byref, c_bool, c_float, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_bool, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from . import simulator
+from . import benchmarks, simulator
 from .hooks import replace, wrap
 
 TESTED = "warp-lang", "1.20"
@@ -23,13 +23,11 @@ _SORTS = [f"radix_sort_pairs_{key}" for key in ("int", "uint", "int64", "uint64"
 _SORTS += ["segmented_sort_pairs_int", "segmented_sort_pairs_float", "runlength_encode_int"]
 _SCANS = [f"array_scan_{number}" for number in ("int", "int64", "float", "double")]
 _TAKING_A_CONTEXT = ["memtile", "array_fill", "array_copy"]
-_NOT_SIMULATED = [
-    "bvh_create",
-    "hash_grid_create",
-    "mesh_create",
-    "volume_create",
-    "bsr_matrix_from_triplets",
-]
+_SPARSE = ["bsr_matrix_from_triplets", "bsr_transpose", "bsr_compress_inplace"]
+_NOT_SIMULATED = [f"{thing}_create" for thing in ("bvh", "hash_grid", "mesh", "volume")]
+_NOT_SIMULATED += [f"volume_{source}" for source in ("from_tiles", "from_active_voxels", "index_from_tiles")]
+_NOT_SIMULATED += ["deterministic_sort_reduce", "deterministic_counter_scan"]
+_TIMING_KERNEL, _TIMING_GRAPH = 1, 16
 
 
 def simulate_launches(warp: Any) -> None:
@@ -52,6 +50,7 @@ def simulate_launches(warp: Any) -> None:
             original(runtime)
         finally:
             simulator.request("MemoryPools", are_supported=True)
+        _time_by_the_model(runtime.core)
 
     @wrap(import_module("warp._src.context").Runtime, "load_dll")
     def load(original: Callable[..., Any], runtime: Any, path: str) -> Any:
@@ -60,6 +59,7 @@ def simulate_launches(warp: Any) -> None:
             _replace_memory_calls(library)
             _replace_stream_calls(library)
             _run_algorithms_on_host(library)
+            _capture_fills(library)
         return library
 
 
@@ -179,9 +179,62 @@ def _run_algorithms_on_host(library: Any) -> None:
 
         return refuse
 
-    for name in (*_TAKING_A_CONTEXT, *_SUMS, *_SORTS, *_SCANS):
+    for name in (*_TAKING_A_CONTEXT, *_SUMS, *_SORTS, *_SCANS, *_SPARSE):
         replace(library, **{f"wp_{name}_device": on_host(name)})
     for name in _SCANS:
         replace(library, **{f"wp_{name}_device_temp_storage_size": lambda *_arguments: True})
     for name in _NOT_SIMULATED:
         replace(library, **{f"wp_{name}_device": refusal(name)})
+
+
+def _capture_fills(library: Any) -> None:
+    """A graph cannot hold the host's fill. Each byte of the value becomes a column for the driver to set."""
+
+    @wrap(library, "wp_memtile_device")
+    def fill(
+        on_host: Callable[..., Any], context: Any, target: Any, value: Any, size: int, count: int
+    ) -> None:
+        if not _is_capturing(stream := library.wp_cuda_stream_get_current()):
+            on_host(context, target, value, size, count)
+            return
+        start = ctypes.cast(target, c_void_p).value or 0
+        for offset, byte in enumerate(ctypes.string_at(value, size)):
+            _call("cuMemsetD2D8Async", start + offset, size, byte, 1, count, stream)
+
+
+def _time_by_the_model(library: Any) -> None:
+    """`ScopedTimer` asks the library for the time of each activity, which it would ask of its own runtime."""
+    timers: list[tuple[int, list[tuple[int, bytes, int, float]]]] = []
+
+    def timed(kind: int, name: Callable[[], bytes], launch: Callable[[], Any]) -> Any:
+        if not timers or not timers[-1][0] & kind or _is_capturing(library.wp_cuda_stream_get_current()):
+            return launch()
+        results = []
+        milliseconds = benchmarks.milliseconds_of(lambda: results.append(launch()))
+        timers[-1][1].append((library.wp_cuda_context_get_current(), name(), kind, milliseconds))
+        return results[0]
+
+    @wrap(library, "wp_cuda_launch_kernel")
+    def launch_kernel(original: Callable[..., int], context: Any, kernel: Any, *args: Any) -> Any:
+        return timed(_TIMING_KERNEL, lambda: _name_of(kernel), lambda: original(context, kernel, *args))
+
+    @wrap(library, "wp_cuda_graph_launch")
+    def launch_graph(original: Callable[..., bool], *args: Any) -> Any:
+        return timed(_TIMING_GRAPH, lambda: b"graph", lambda: original(*args))
+
+    def end(results: Any, room: int) -> None:
+        for index, activity in enumerate(timers.pop()[1][:room] if timers else ()):
+            results[index] = activity
+
+    replace(
+        library,
+        wp_cuda_timing_begin=lambda kinds: timers.append((kinds, [])),
+        wp_cuda_timing_get_result_count=lambda: len(timers[-1][1]) if timers else 0,
+        wp_cuda_timing_end=end,
+    )
+
+
+def _name_of(kernel: Any) -> bytes:
+    name = c_char_p()
+    _call("cuFuncGetName", byref(name), kernel)
+    return name.value or b""
