@@ -51,3 +51,8 @@ def test_graphs_timers_and_the_profiler_agree_with_the_report():
 def test_a_convolution_has_cudnns_layout_also_when_it_is_compiled():
     run = simulate("torch_convolutions.py")
     assert (run.printed("floats"), run.printed("doubles")) == ("(128, 1, 32, 8)", "(128, 16, 4, 1)")
+
+
+def test_arguments_and_errors_are_those_of_a_gpu():
+    run = simulate("torch_interface.py")
+    assert float(run.printed("milliseconds")) == approx(1000 * run.kernel("mul")["seconds"])

@@ -1,9 +1,11 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
 
 from tests.sim.python.runs import line_of, needs, simulate
+from whystall.sim.python.guest.triton_hooks import describe
 
 pytestmark = needs("torch", "triton")
 SCRIPT = "triton_kernels.py"
@@ -68,3 +70,9 @@ def test_long_trials_are_timed_from_a_sample_and_the_winner_runs_in_full():
     assert len(run.warnings("sampled-trials")) == 1
     best = sum(tuning["trials"][0]["seconds"] for tuning in run.report["tunings"])
     assert best == approx(run.kernel("decay")["seconds"], rel=0.05)
+
+
+def test_configurations_that_differ_only_in_their_ir_are_told_apart():
+    usual = {"kwargs": {}, "num_warps": 4, "num_stages": 3, "num_ctas": 1, "maxnreg": None}
+    plain, overridden = (describe(SimpleNamespace(**usual, ir_override=file)) for file in (None, "mine.ptx"))
+    assert overridden == plain | {"ir_override": "mine.ptx"}

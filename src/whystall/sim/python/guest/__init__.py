@@ -8,7 +8,7 @@ the standard library and itself, by relative names.
     launch_sites.py   tells the simulator which line made a launch, and which arrays were at hand
     benchmarks.py     gives modelled times to benchmarks and tuners
     cuda_strings.py   finds the lines of a CUDA string in the user's files
-    *_hooks.py        have all that is particular to one library, and torch_*.py the rest of PyTorch's
+    *_hooks.py        have what is particular to one library, and files such as torch_*.py the rest of it
 """
 
 import os
@@ -19,6 +19,7 @@ _HOOKS = {
     "torch": "torch_hooks:simulate_cuda",
     "torch._dynamo.device_interface": "inductor_hooks:show_dynamo_the_device",
     "torch._inductor.config": "inductor_hooks:configure",
+    "torch._inductor.cudagraph_trees": "inductor_hooks:run_without_graphs",
     "torch._inductor.utils": "inductor_hooks:time_without_profiler",
     "torch._inductor.compile_fx": "inductor_hooks:follow_compilation",
     "torch.utils.benchmark": "torch_timers:time_by_the_model",

@@ -61,6 +61,11 @@ def configure(config: Any) -> None:
     )
 
 
+def run_without_graphs(cudagraph_trees: Any) -> None:
+    """The backend `cudagraphs` would capture only PyTorch's own operators, by way of Inductor's graphs."""
+    replace(cudagraph_trees, cudagraphify_impl=lambda model, *_args, **_kwargs: lambda inputs: model(inputs))
+
+
 def time_without_profiler(utils: Any) -> None:
     replace(utils, do_bench_using_profiling=lambda fn, *_args, **_kwargs: benchmarks.milliseconds_of(fn))
 
@@ -107,9 +112,11 @@ def _expect_cudnns_layouts(torch: Any) -> None:
 
 
 def _time_by_the_model() -> None:
-    def time_once(function: Callable[[], object], *_args: Any, **_kwargs: Any) -> float:
-        milliseconds = benchmarks.milliseconds_of(function)
-        return _LONGEST_MILLISECONDS if math.isnan(milliseconds) else milliseconds
+    def time_once(_callable: Callable[[], object], *_args: Any, **options: Any) -> float | list[float]:
+        """The first parameter has Inductor's name."""
+        milliseconds = benchmarks.milliseconds_of(_callable)
+        milliseconds = _LONGEST_MILLISECONDS if math.isnan(milliseconds) else milliseconds
+        return [milliseconds] if options.get("return_mode") == "all" else milliseconds
 
     benchmarker = import_module("torch._inductor.runtime.benchmarking").benchmarker
     replace(benchmarker, benchmark_gpu=time_once, benchmark_gpu_with_cuda_graph=time_once)

@@ -57,6 +57,7 @@ class CUDAGraph:
         if not _current_stream():
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
         simulator.check(simulator.driver().cuStreamBeginCapture_v2(_current_stream(), _RELAXED_MODE))
+        self._pool = pool or self._pool
         captured = ctypes.c_void_p(backend().whystall_begin_capture())
         self._resources.callback(backend().whystall_free_capture, captured)
 

@@ -68,6 +68,7 @@ def _bind(torch: Any, **functions: Callable[..., Any]) -> None:
 
 def _bind_device(torch: Any) -> None:
     properties = SimpleNamespace(**simulator.settings()["properties"], uuid=uuid.UUID(int=0))
+    debug_modes = [0]
 
     def exchange_device(index: int) -> int:
         if index > 0:
@@ -86,8 +87,8 @@ def _bind_device(torch: Any) -> None:
         synchronize=lambda: simulator.check(simulator.driver().cuCtxSynchronize()),
         hasPrimaryContext=lambda _index: True,
         canDeviceAccessPeer=lambda _index, _peer: False,
-        set_sync_debug_mode=lambda _mode: None,
-        get_sync_debug_mode=lambda: 0,
+        set_sync_debug_mode=debug_modes.append,
+        get_sync_debug_mode=lambda: debug_modes[-1],
         sleep=lambda _cycles: None,
         clearCublasWorkspaces=lambda: None,
         isCurrentStreamCapturing=lambda: backend().whystall_is_capturing(),
@@ -106,18 +107,30 @@ def _bind_device(torch: Any) -> None:
     # These only mark ranges for a profiler.
     marks = ("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA")
     replace(torch.cuda.nvtx, _nvtx=SimpleNamespace(**dict.fromkeys(marks, lambda *_: 0)))
-    runtime = SimpleNamespace(
-        cudaMemGetInfo=torch._C._accelerator_getMemoryInfo,
-        cudaProfilerStart=lambda: 0,
-        cudaProfilerStop=lambda: 0,
-        cudaError=SimpleNamespace(success=0),
-    )
-    replace(torch.cuda, _cudart=runtime)
+    replace(torch.cuda, _cudart=_Runtime())
     # `DataParallel` uses these even with one GPU.
     torch._C._scatter = lambda tensor, _devices, *_rest: [tensor.cuda()]
     torch._C._gather = lambda tensors, dim, index: torch.cat(tensors, dim).to(
         "cpu" if index == -1 else "cuda"
     )
+
+
+class _Runtime:
+    """What `torch.cuda.cudart()` gives. PyTorch binds these few of the runtime's functions."""
+
+    class cudaError(int):  # noqa: N801
+        success = 0
+
+    def __init__(self) -> None:
+        runtime, address = simulator.runtime(), ctypes.c_void_p
+        runtime.cudaGetErrorString.restype = ctypes.c_char_p
+        self.cudaGetErrorString = lambda status: runtime.cudaGetErrorString(status).decode(errors="replace")
+        self.cudaHostRegister = lambda start, size, flags: runtime.cudaHostRegister(
+            address(start), ctypes.c_size_t(size), flags
+        )
+        self.cudaHostUnregister = lambda start: runtime.cudaHostUnregister(address(start))
+        self.cudaMemGetInfo = sys.modules["torch"]._C._accelerator_getMemoryInfo
+        self.cudaProfilerStart = self.cudaProfilerStop = lambda: 0
 
 
 def _bind_streams(torch: Any) -> None:
@@ -165,6 +178,9 @@ def _bind_memory(torch: Any) -> None:
         memorySnapshot=lambda _pool: {"segments": [], "device_traces": [[]]},
         isHistoryEnabled=lambda: False,
         hostMemoryStats=dict,
+        resetPeakHostMemoryStats=lambda: None,
+        resetAccumulatedHostMemoryStats=lambda: None,
+        cudaCachingAllocator_enable=lambda _is_enabled: None,
         cudaCachingAllocator_is_enabled=lambda: True,
     )
 

@@ -1,11 +1,13 @@
 """What PyTorch does to CUDA tensors and has no CPU kernel for, written in simpler operators."""
 
+import ctypes
 import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from .hooks import replace
+from .hooks import replace, wrap
+from .torch_hooks import backend
 
 torch: Any = sys.modules["torch"]
 
@@ -32,7 +34,8 @@ def register() -> None:
     }
     operators |= {"histc": _histogram, "set_": lambda tensor: tensor.set_(tensor.new_empty(0))}
     products = "mm", "bmm", "addmm", "baddbmm"
-    operators |= {f"{name}.dtype": _in_wider_type(getattr(torch, name)) for name in products}
+    for overload in ("dtype", "dtype_out"):
+        operators |= {f"{name}.{overload}": _in_wider_type(getattr(torch, name)) for name in products}
     operators |= dict.fromkeys(["_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor"], lambda *_: False)
     operators |= dict.fromkeys(["_use_miopen_ctc_loss", "_use_miopen_ctc_loss.Tensor"], lambda *_: False)
     cells = {"_thnn_fused_lstm_cell": _lstm_cell, "_thnn_fused_gru_cell": _gru_cell}
@@ -47,9 +50,10 @@ def register() -> None:
 
 
 def _in_wider_type(product: Callable[..., Any]) -> Callable[..., Any]:
-    def multiply(*args: Any, **factors: Any) -> Any:
+    def multiply(*args: Any, out: Any = None, **factors: Any) -> Any:
         *operands, out_dtype = args
-        return product(*(each.float() for each in operands), **factors).to(out_dtype)
+        result = product(*(each.float() for each in operands), **factors).to(out_dtype)
+        return result if out is None else out.resize_(result.shape).copy_(result)
 
     return multiply
 
@@ -79,7 +83,7 @@ def _gru_cell(inputs: Any, hidden: Any, state: Any, input_bias: Any = None, hidd
 
 
 def _allocate_storages_as_tensors() -> None:
-    """`torch.load` and `deepcopy` make a storage directly, which a CPU build refuses for CUDA."""
+    """A CPU build refuses to make a CUDA storage, as `torch.load` does, or to resize one."""
     original = torch.UntypedStorage.__new__
 
     def new_storage(cls: type, *args: Any, device: Any = None, **kwargs: Any) -> Any:
@@ -90,3 +94,14 @@ def _allocate_storages_as_tensors() -> None:
         return make(content, dtype=torch.uint8, device=device).untyped_storage()
 
     replace(torch.UntypedStorage, __new__=staticmethod(new_storage))
+
+    @wrap(torch.UntypedStorage, "resize_")
+    def resize(original: Callable[[Any, int], Any], storage: Any, size: int) -> Any:
+        if storage.device.type != "cuda":
+            return original(storage, size)
+        if not storage.resizable():
+            raise RuntimeError("Trying to resize storage that is not resizable")
+        resized, kept = torch.UntypedStorage(size, device="cuda"), min(size, storage.nbytes())
+        ctypes.memmove(resized.data_ptr(), storage.data_ptr(), kept)
+        backend().whystall_swap_memory(ctypes.c_void_p(storage._cdata), ctypes.c_void_p(resized._cdata))
+        return storage

@@ -14,8 +14,8 @@ _NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", 
 class _TensorType(type):
     original: Any
 
-    def __call__(cls, *args: Any, device: Any = None) -> Any:
-        return torch.empty(0, dtype=cls.dtype, device=device or "cuda").new(*args)
+    def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+        return torch.empty(0, dtype=cls.dtype, device=device or "cuda").new(*args, **kwargs)
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, cls.original)

@@ -37,7 +37,7 @@ def simulate_launches(triton: Any) -> None:
     os.environ["TRITON_LIBCUDA_PATH"] = simulator.request("DriverToLink")
     os.environ["TRITON_DISABLE_LINE_INFO"] = "0"
     _load_ptx(import_module("triton.compiler").CompiledKernel)
-    _key_cache_by_file(import_module("triton.runtime.jit"))
+    _key_cache_by_file(import_module("triton.runtime.jit").JITCallable)
     _remember_own_key(import_module("triton.runtime.cache"), Path(triton.__path__[0]))
     _name_for_profiler(triton.JITFunction)
     testing = import_module("triton.testing")
@@ -73,8 +73,7 @@ def _load_ptx(compiled_kernel: Any) -> None:
 
 def _share_assembler(compiler: Any) -> None:
     """A kernel's registers are those that Triton's own ptxas gives it."""
-    takes_architecture = bool(inspect.signature(compiler.get_ptxas).parameters)
-    ptxas = compiler.get_ptxas(*[simulator.settings()["architecture"]] * takes_architecture)
+    ptxas = compiler.get_ptxas(simulator.settings()["architecture"])
     options = re.findall(r"--regAllocOptLevel=\d", Path(compiler.__file__).read_text(encoding="utf-8"))
     simulator.request("TritonAssembler", command=[ptxas.path, *options[:1]])
 
@@ -93,9 +92,8 @@ def _provide_cublas(binding: Any) -> None:
     binding.CublasLt = create
 
 
-def _key_cache_by_file(jit: Any) -> None:
+def _key_cache_by_file(function_class: Any) -> None:
     """Triton's cache does not tell two files with the same kernel apart, and its PTX names the first."""
-    function_class = getattr(jit, "JITCallable", jit.JITFunction)
     original = function_class.cache_key.fget
 
     def cache_key(self: Any) -> str:
@@ -106,8 +104,6 @@ def _key_cache_by_file(jit: Any) -> None:
 
 def _remember_own_key(cache: Any, package: Path) -> None:
     """Triton hashes its own files in each process, which takes half a second. Their times tell as much."""
-    if not hasattr(cache, "triton_key"):
-        return
     original = cache.triton_key
 
     @functools.cache
@@ -183,8 +179,9 @@ def describe(config: Any) -> dict[str, object]:
     arguments = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
     if config.num_ctas != 1:
         arguments["num_ctas"] = config.num_ctas
-    if config.maxnreg:
-        arguments["maxnreg"] = config.maxnreg
+    for name in ("maxnreg", "ir_override"):
+        if value := getattr(config, name):
+            arguments[name] = value
     return arguments
 
 

@@ -189,3 +189,10 @@ bool is_pinned(const void *address) {
 }
 
 }  // namespace whystall
+
+extern "C" void whystall_swap_memory(c10::StorageImpl *first, c10::StorageImpl *second) {
+    size_t size = first->nbytes();
+    first->set_nbytes(second->nbytes());
+    second->set_nbytes(size);
+    std::swap(first->mutable_data_ptr(), second->mutable_data_ptr());
+}

@@ -24,8 +24,13 @@ const Names WITHOUT_CPU_KERNEL = {"aten::copy_", "aten::convolution", "aten::_co
                                   "aten::convolution_backward"};
 // The CPU kernels of these, and of views, only describe memory, and do so for any device.
 const Names ON_ANY_DEVICE = {"aten::resize_", "aten::set_", "aten::is_set_to", "aten::_efficientzerotensor"};
-// Like pointwise operators, these refuse a mix of devices. Others, such as indexing, may take CPU tensors.
 const Names PRODUCTS = {"aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm", "aten::convolution"};
+// Like products and pointwise operators, these refuse a mix of devices. Only the usual ones are listed, since some
+// others take CPU tensors, as indices or lengths.
+const Names ON_ONE_DEVICE = {"aten::addmv", "aten::addmv_", "aten::binary_cross_entropy", "aten::cat", "aten::dot",
+                             "aten::gather", "aten::index_add", "aten::index_select", "aten::mse_loss",
+                             "aten::native_batch_norm", "aten::nll_loss_forward", "aten::nll_loss2d_forward",
+                             "aten::scatter", "aten::scatter_", "aten::scatter_add", "aten::scatter_add_"};
 const Names CONVOLUTIONS = {"aten::convolution", "aten::_convolution", "aten::convolution_backward"};
 const Names WITH_OWN_KERNEL = {"aten::empty", "aten::empty_strided", "aten::record_stream"};
 
@@ -201,6 +206,8 @@ void call_on_host(const OperatorHandle &op, Stack *stack, HostViews &views) {
     at::DisableRecordFunctionGuard unlisted;
     IValue *value = stack->data() + stack->size() - schema.arguments().size();
     auto narrow_type = narrow_type_of_product(schema, value);
+    TORCH_CHECK(schema.name() != "aten::index" || value->toTensor().is_cuda(),
+                "indices should be either on cpu or on the same device as the indexed tensor (cpu)");
     for (const auto &argument : schema.arguments()) {
         convert_tensors(*value, [&](const Tensor &tensor) {
             Tensor view = views.to_host(tensor);
@@ -211,7 +218,9 @@ void call_on_host(const OperatorHandle &op, Stack *stack, HostViews &views) {
             *value = on_host(value->isNone() ? default_generator() : value->toGenerator());
         value++;
     }
-    TORCH_CHECK(!views.has_cpu_argument || !(op.hasTag(at::Tag::pointwise) || PRODUCTS.count(schema.name())),
+    bool needs_one_device =
+        op.hasTag(at::Tag::pointwise) || PRODUCTS.count(schema.name()) || ON_ONE_DEVICE.count(schema.name());
+    TORCH_CHECK(!views.has_cpu_argument || !needs_one_device,
                 "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!");
     operator_calls++;
     {
