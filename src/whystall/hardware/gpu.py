@@ -23,7 +23,7 @@ DEFAULT_GPU = "a100"
 
 # These limits are those of NVIDIA's cuda_occupancy.h, for Volta and later.
 _WARP_THREADS = 32
-_MAX_BLOCK_THREADS = 1024
+MAX_BLOCK_THREADS = 1024
 _MAX_THREAD_REGISTERS = 256
 _REGISTER_ALLOCATION_UNIT = 256
 _CARVEOUT_KIB = (8, 16, 32, 64, 100, 132, 164, 196, 228)
@@ -183,7 +183,7 @@ class Gpu(Table):
         limits = {
             "registers": self._blocks_by_registers(warps, registers),
             "shared_memory": self._blocks_by_shared_memory(shared_bytes, carveout),
-            "warps": self.threads_per_sm // _WARP_THREADS // warps if threads <= _MAX_BLOCK_THREADS else 0,
+            "warps": self.threads_per_sm // _WARP_THREADS // warps if threads <= MAX_BLOCK_THREADS else 0,
             "slots": self.blocks_per_sm,
         }
         # NVIDIA's calculator applies this limit only from Hopper on.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
+from whystall.hardware.gpu import MAX_BLOCK_THREADS
 from whystall.profile import ProfileWarning
 from whystall.sim.cluster_shapes import clustered
 from whystall.sim.execution.executor import Executor, Outcome, Work
@@ -18,7 +19,7 @@ from whystall.sim.execution.repeats import Repeats
 from whystall.sim.execution.state import BARRIERS
 from whystall.sim.faults import LaunchError, Refusal
 from whystall.sim.figures import Figures
-from whystall.sim.launch import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID, WARP, Dimensions, Launch, ceil_div
+from whystall.sim.launch import MAX_BLOCK, MAX_GRID, WARP, Dimensions, Launch, ceil_div
 from whystall.sim.ptx.kernel_code import translation_of
 from whystall.sim.ptx.linking import LoadedModule
 from whystall.sim.ptx.program import Program

@@ -11,7 +11,6 @@ from whystall.symbols.ptx import Negated, Operand
 WARP = 32
 ALL_LANES = (1 << WARP) - 1
 """A set of lanes is a mask, with lane 0 in its lowest bit."""
-MAX_BLOCK_THREADS = 1024
 MAX_BLOCK, MAX_GRID = (1024, 1024, 64), (2**31 - 1, 65_535, 65_535)
 Dimensions: TypeAlias = tuple[int, int, int]
 

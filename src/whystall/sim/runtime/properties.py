@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from whystall.hardware.gpu import Gpu
-from whystall.sim.launch import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID, WARP
+from whystall.hardware.gpu import MAX_BLOCK_THREADS, Gpu
+from whystall.sim.launch import MAX_BLOCK, MAX_GRID, WARP
 from whystall.sim.textures import images
 
 DEFAULT_SHARED_BYTES = 48 * 1024

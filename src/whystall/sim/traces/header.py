@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from whystall.errors import InputError
-from whystall.sim.launch import MAX_BLOCK_THREADS, Dimensions, Launch
+from whystall.hardware.gpu import MAX_BLOCK_THREADS
+from whystall.sim.launch import Dimensions, Launch
 from whystall.symbols.names import demangle
 
 _OLDEST_VERSION = 3
