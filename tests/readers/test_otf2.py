@@ -63,6 +63,7 @@ def test_regions_make_the_call_tree(read):
     assert by_path(profile, "visits") == {"main": 1, "main;f": 2, "main;f;g": 1, "main;g": 1}
     (subject,) = profile.subjects
     assert (subject.name, subject.model, subject.seconds, profile.warnings) == ("run", "cpu", 0.031, [])
+    assert "whystall record scorep" in subject.remedies["causes"]
 
 
 def test_a_region_has_the_place_of_its_definition(as_json, trace):

@@ -48,5 +48,11 @@ def test_a_warning_names_the_ranks_that_have_it(saved_rank):
     assert messages == ["None.", "Rank 1: Lost. So too on ranks 2."]
 
 
+def test_a_rank_keeps_two_warnings_of_one_kind(saved_rank):
+    own = [ProfileWarning("missing-file", "No library."), ProfileWarning("missing-file", "No map.")]
+    warnings = whystall.read(saved_rank(0, 1), saved_rank(1, 1, warnings=own)).warnings
+    assert [warning.message for warning in warnings] == ["Rank 1: No library.", "Rank 1: No map."]
+
+
 def test_one_rank_twice_is_two_runs(saved_rank, command):
     assert "both hold rank 0" in command("top", saved_rank(0, 1), saved_rank(0, 2, "again"), exit_code=1)

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whystall import limits
+from whystall.inputs import Input
 from whystall.profile import Entries, Kind, ProfileBuilder, ProfileWarning
 from whystall.profile.arrays import sum_by
 from whystall.profile.contexts import ContextsBuilder
 from whystall.symbols.names import unknown_in
 
-_VALID_LINES = range(1, 1 << 31)
+MAX_LINE = (1 << 31) - 1
 # Up to this part of the positive values, the negative ones are corrections that hardly change a share.
 _MAX_CANCELLED = 0.05
 
@@ -42,9 +44,14 @@ def steps_of(tree: ContextsBuilder, call: Call) -> list[int]:
     return steps
 
 
+def check_depth(file: Input, frames: int) -> None:
+    if frames > limits.TREE_DEPTH:
+        raise file.error(f"a stack is deeper than the limit of {limits.TREE_DEPTH:,} levels")
+
+
 def valid_line(line: int) -> int:
     """Give 0, which means unknown, for a number that cannot be a line."""
-    return line if line in _VALID_LINES else 0
+    return line if 0 < line <= MAX_LINE else 0
 
 
 def with_distinct_names(calls: Sequence[Call]) -> list[Call]:

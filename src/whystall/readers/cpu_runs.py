@@ -10,11 +10,11 @@ from typing import NamedTuple
 from whystall.profile import ProfileWarning, Subject
 from whystall.profile.events import RECORDED, RECORDED_WEIGHT, UNRECORDED, Event, name_metrics
 from whystall.profile.vocabulary import is_possible_share
-from whystall.readers.run_files import counted, listed
+from whystall.readers.run_files import MIN_SAMPLES, counted, listed
 
 CLOCKS = ("cpu-clock", "task-clock")
 
-_MIN_SAMPLES = 100
+_NOT_A_PROGRAM = ("", "swapper", "perf", "perf-exec")
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _QUOTE_MARKS = re.compile(r"^ ?(?:> ?)+", re.MULTILINE)
 _UNUSUAL_BLANK = re.compile("[\u00a0\u2009\u202f\ufeff]")
@@ -106,7 +106,7 @@ class SampledEvents:
         return {each.event.pmu: each.samples for each, metrics in pairs if shared in metrics}
 
     def warnings(self) -> list[ProfileWarning]:
-        if not self.main.samples < _MIN_SAMPLES:
+        if not self.main.samples < MIN_SAMPLES:
             return []
         message = (
             f"{self.main.event.metric} has only {counted(int(self.main.samples), 'sample')}, so shares are "
@@ -114,6 +114,11 @@ class SampledEvents:
             "`perf record -F`."
         )
         return [ProfileWarning("few-samples", message)]
+
+
+def costliest_command(costs: Mapping[str, float]) -> str:
+    """Prefer any program to the idle task, and to perf itself."""
+    return max(costs, key=lambda name: (name not in _NOT_A_PROGRAM, costs[name]), default="")
 
 
 def unit_of_periods(event: Event) -> str:

@@ -12,11 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whystall import limits
 from whystall.inputs import Input
 from whystall.profile import ROOT, Entries, Profile, ProfileBuilder, ProfileWarning, Subject
 from whystall.profile.contexts import ContextsBuilder
-from whystall.readers.call_stacks import Call, add_metric, difference_warnings, steps_of, with_distinct_names
+from whystall.readers.call_stacks import (
+    Call,
+    add_metric,
+    check_depth,
+    difference_warnings,
+    steps_of,
+    with_distinct_names,
+)
 from whystall.readers.run_files import RECORD_CAUSES, counted, file_label, not_one_run, run_name
 from whystall.symbols.names import demangle
 
@@ -162,8 +168,7 @@ def _read_stacks(file: Input) -> _Stacks:
         unread.append(number)
         del rows[number]
     unread += _doubtful_lines_outside(lines, start, end)
-    if any(stack.count(";") >= limits.TREE_DEPTH for stack, _ in rows.values()):
-        raise file.error(f"a stack is deeper than the limit of {limits.TREE_DEPTH:,} levels")
+    check_depth(file, 1 + max((stack.count(";") for stack, _ in rows.values()), default=0))
     warnings = [_unread_warning(file, lines, unread)] if unread else []
     return _Stacks(_counts_by_metric(list(rows.values())), warnings)
 

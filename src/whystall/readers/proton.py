@@ -44,7 +44,7 @@ class _Node(msgspec.Struct):
 
 
 def recognizes(file: Input) -> bool:
-    return bool(_START.search(decode_text(file.data[:_HEAD_BYTES]).removeprefix("\ufeff")))
+    return bool(_START.search(decode_text(file.data[:_HEAD_BYTES])))
 
 
 def read(files: Sequence[Input]) -> Profile:
@@ -58,7 +58,7 @@ def read(files: Sequence[Input]) -> Profile:
 
 
 def _add_file(builder: ProfileBuilder, file: Input, files: Sequence[Input]) -> None:
-    text = decode_text(file.data[:]).removeprefix("\ufeff")
+    text = decode_text(file.data[:])
     start = _START.search(text)
     try:
         text = text[start.start() if start else 0 : text.rfind("]") + 1]

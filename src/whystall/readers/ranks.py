@@ -94,12 +94,15 @@ def _warnings(parts: Sequence[Profile]) -> list[ProfileWarning]:
     """Say once what all ranks say alike. Of any other kind keep the first, with the ranks that have one."""
     repeats = Counter(warning for part in parts for warning in set(part.warnings))
     warnings = [warning for warning in parts[0].warnings if repeats[warning] == len(parts)]
-    others: dict[str, list[tuple[int, str]]] = {}
+    others: dict[tuple[str, int], list[tuple[int, str]]] = {}
     for part in parts:
-        for warning in part.warnings:
-            if repeats[warning] < len(parts):
-                others.setdefault(warning.code, []).append((min(ranks_of(part)), warning.message))
-    for code, ((rank, message), *more) in others.items():
+        # One rank's warnings of a kind are about different things.
+        earlier = Counter[str]()
+        for warning in (each for each in part.warnings if repeats[each] < len(parts)):
+            kind = warning.code, earlier[warning.code]
+            others.setdefault(kind, []).append((min(ranks_of(part)), warning.message))
+            earlier[warning.code] += 1
+    for (code, _), ((rank, message), *more) in others.items():
         also = f" So too on ranks {listed(str(other) for other, _ in more)}." if more else ""
         warnings.append(ProfileWarning(code, f"Rank {rank}: {message}{also}"))
     return warnings

@@ -9,6 +9,8 @@ from whystall.inputs import Input
 from whystall.profile import ProfileWarning
 
 RECORD_CAUSES = "Record them with `whystall record cpu -- COMMAND`."
+MIN_SAMPLES = 100
+"""With fewer, a reader warns that shares are rough."""
 _MAX_LISTED = 4
 
 

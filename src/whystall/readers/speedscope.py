@@ -12,13 +12,19 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from whystall import limits
 from whystall.errors import InputError
 from whystall.inputs import Input, decode_text
 from whystall.profile import ROOT, Entries, Profile, ProfileBuilder, ProfileWarning, Subject
 from whystall.profile.arrays import are_amounts
 from whystall.profile.contexts import ContextsBuilder
-from whystall.readers.call_stacks import Call, add_metric, difference_warnings, steps_of, with_distinct_names
+from whystall.readers.call_stacks import (
+    Call,
+    add_metric,
+    check_depth,
+    difference_warnings,
+    steps_of,
+    with_distinct_names,
+)
 from whystall.readers.run_files import RECORD_CAUSES, file_label, run_name
 from whystall.symbols.names import demangle
 
@@ -214,7 +220,7 @@ def _weigh_samples(
         by_stack[stack] += weight
     weights = defaultdict[int, float](float)
     for stack, weight in by_stack.items():
-        _check_depth(file, len(stack))
+        check_depth(file, len(stack))
         weights[tree.path([step for frame in stack for step in steps[frame]])] += weight
     return weights
 
@@ -236,7 +242,7 @@ def _weigh_events(
         if event.type == "O":
             frames.append(event.frame)
             contexts.append(tree.path(steps[event.frame], contexts[-1]))
-            _check_depth(file, len(frames))
+            check_depth(file, len(frames))
         elif frames and frames.pop() == event.frame:
             contexts.pop()
         else:
@@ -247,11 +253,6 @@ def _weigh_events(
         weights[contexts[-1]] += profile.end_value - now
     message = f"{file.name} has frames that are never closed. They are taken to last until its end."
     return weights, [ProfileWarning("truncated", message)]
-
-
-def _check_depth(file: Input, depth: int) -> None:
-    if depth > limits.TREE_DEPTH:
-        raise file.error(f"a stack is deeper than the limit of {limits.TREE_DEPTH:,} levels")
 
 
 def _damage(file: Input, detail: str) -> InputError:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from whystall import limits
 from whystall.inputs import Input
 
+SPREADSHEET_DIGITS = 15
+"""A spreadsheet keeps so many digits of a number."""
 # These only ever group digits. U+FFFD is what decoding makes of the no-break space of a Windows code page.
 _GROUPING_SIGNS = str.maketrans("", "", " '\u00a0\u202f\u2019\ufffd")
 _NUMBER = re.compile(r"[-+]?(?P<digits>[.,]?[0-9][0-9.,]*)([eE][-+]?[0-9]+)?")

@@ -25,10 +25,7 @@ _LOCATIONS_BY_RANK, _MPI_PARADIGM = 4, 4
 
 _MIN_DIVIDED_SHARE = 0.05
 _REMEDIES = {
-    "causes": (
-        "On Alder Lake, Sapphire Rapids or later, Score-P's top-down plugin records them: "
-        "`SCOREP_METRIC_PLUGINS=topdown_plugin SCOREP_METRIC_TOPDOWN_PLUGIN='*'`."
-    ),
+    "causes": "Record them with `whystall record scorep -- COMMAND`.",
     "line-table": LINES_REMEDY,
 }
 

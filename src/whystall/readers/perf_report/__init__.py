@@ -25,7 +25,7 @@ import numpy as np
 from whystall.inputs import Input
 from whystall.profile import ROOT, Frame, Profile, ProfileBuilder, ProfileWarning, Subject
 from whystall.profile.events import Event, parse_event
-from whystall.readers.cpu_runs import SampledEvent, SampledEvents, unit_of_periods
+from whystall.readers.cpu_runs import SampledEvent, SampledEvents, costliest_command, unit_of_periods
 from whystall.readers.perf_report.call_graphs import Stacks, frame_of
 from whystall.readers.perf_report.rows import ROUNDING, Row
 from whystall.readers.perf_report.tables import MAX_EVENTS, ReportParser, Table, holds_a_report
@@ -160,9 +160,7 @@ def _program_name(by_event: Mapping[tuple[Event, int], _EventCosts]) -> str:
     by_command = defaultdict[str, float](float)
     for labels, _, amount in next(iter(by_event.values())).costs:
         by_command[dict(labels).get("command", "")] += amount
-    return max(
-        by_command, key=lambda name: (name not in ("", "swapper", "perf"), by_command[name]), default=""
-    )
+    return costliest_command(by_command)
 
 
 class _FileCosts:
@@ -260,7 +258,7 @@ def _unplaced_callees(rows: Sequence[Row], index: int, costs: Sequence[_Cost], t
 
 def _track_labels(keys: Mapping[str, str]) -> _Labels:
     # perf's `Pid` is the id of a thread, and simpleperf's that of a process.
-    thread, _, command = (keys.get("Pid:Command") or keys.get("Command:  Pid") or "").partition(":")
+    thread, _, command = keys.get("Pid:Command", "").partition(":")
     labels = {
         "process": keys.get("Pid", ""),
         "thread": keys.get("Tid", thread),

@@ -15,8 +15,9 @@ import numpy as np
 
 from whystall.inputs import Input
 from whystall.profile import Profile, ProfileBuilder, ProfileWarning, Subject, Timeline
+from whystall.profile.contexts import ContextsBuilder
 from whystall.profile.events import parse_event
-from whystall.readers.cpu_runs import SampledEvent, SampledEvents, unit_of_periods
+from whystall.readers.cpu_runs import SampledEvent, SampledEvents, costliest_command, unit_of_periods
 from whystall.readers.intervals import Intervals
 from whystall.readers.perf_samples import perf_data, script
 from whystall.readers.perf_samples.pauses import Pauses
@@ -28,7 +29,6 @@ from whystall.symbols.names import file_name
 
 FORMATS = "perf.data, and the output of `perf script`"
 
-_NOT_A_PROGRAM = ("", "swapper", "perf", "perf-exec")
 _MAX_EVENTS_TIMES_THREADS = 2_000_000
 """Each pair takes memory, with samples or without."""
 
@@ -170,6 +170,16 @@ def _find_events(recordings: Sequence[Recording], track_count: int) -> tuple[Cou
     return copies, SampledEvents(sampled)
 
 
+def _context_finder(tree: ContextsBuilder) -> Callable[[Sequence[Call]], int]:
+    """The function takes a stack's calls, innermost first."""
+    steps_of = cache(lambda call: call.steps(tree))
+
+    def context_of(calls: Sequence[Call]) -> int:
+        return tree.path([step for call in reversed(without_interpreter(calls)) for step in steps_of(call)])
+
+    return context_of
+
+
 def _add_costs(
     builder: ProfileBuilder,
     part: _Part,
@@ -177,17 +187,14 @@ def _add_costs(
     metrics_of: Mapping[str, Sequence[str]],
     copies: Mapping[str, int],
 ) -> None:
-    tree, recording = builder.contexts, part.recording
-    steps_of = cache(lambda call: call.steps(tree))
+    context_of, recording = _context_finder(builder.contexts), part.recording
     for event in dict.fromkeys(recording.events()):
         for thread in recording.threads:
             # A thread with no sample of an event was watched for it all the same.
             stacks: Mapping[Stack, float] = recording.stacks.get((event, thread), {})
             costs = defaultdict[int, float](float)
             for stack, amount in stacks.items():
-                calls = without_interpreter(part.calls(event, thread, stack))
-                context = tree.path([step for call in reversed(calls) for step in steps_of(call)])
-                costs[context] += amount / copies[event]
+                costs[context_of(part.calls(event, thread, stack))] += amount / copies[event]
             for metric in metrics_of[event]:
                 builder.add(metric, first_track + thread, list(costs), list(costs.values()))
 
@@ -200,15 +207,13 @@ def _sampled_instructions(
     copies: Mapping[str, int],
 ) -> Iterator[SampledInstruction]:
     """The builder must have all its contexts, since this numbers them as the profile will."""
-    tree = builder.contexts
-    _, position = tree.build()
-    steps_of = cache(lambda call: call.steps(tree))
+    _, position = builder.contexts.build()
+    context_of = _context_finder(builder.contexts)
     for part, first_track in zip(parts, first_tracks, strict=True):
         for (event, thread), stacks in part.recording.stacks.items():
             for stack, amount in stacks.items() if event in main_events else ():
                 if part.user_instruction and (place := part.user_instruction(event, thread, stack)):
-                    calls = reversed(without_interpreter(part.calls(event, thread, stack)))
-                    context = position.item(tree.path([step for call in calls for step in steps_of(call)]))
+                    context = position.item(context_of(part.calls(event, thread, stack)))
                     yield SampledInstruction(first_track + thread, context, *place, amount / copies[event])
 
 
@@ -246,7 +251,7 @@ def _program_name(recordings: Sequence[Recording], main_events: set[str]) -> str
             if event in main_events:
                 thread = recording.threads[number]
                 costs[leaders.get(thread.process, thread.command)] += sum(stacks.values())
-    command = max(costs, key=lambda name: (name not in _NOT_A_PROGRAM, costs[name]))
+    command = costliest_command(costs)
     # The kernel keeps only 15 characters of it.
     words = map(file_name, reversed(recordings[0].header.get("cmdline", "").split()))
     whole_name = next((word for word in words if command and word[:15] == command), command)

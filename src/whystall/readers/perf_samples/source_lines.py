@@ -67,10 +67,10 @@ class SourceLines:
         """Give the module and file offset at which the program stood. Code without a file has its address."""
         for lookup in self._lookups(event, thread, stack):
             frame = lookup.frame
-            if not (frame.module.startswith("[kernel") or frame.address >> 63):
+            if not _is_in_kernel(frame):
                 if frame.module not in self._maps:
                     return "", frame.address
-                offset = frame.address if lookup.is_in_chain and self._has_offsets else self._offset(lookup)
+                offset = self._file_offset(lookup)
                 return None if offset is None else (frame.module, offset)
         return None
 
@@ -80,7 +80,7 @@ class SourceLines:
         for frame in stack.frames:
             yield _Lookup(frame, process, stack.is_chain, has_returns and not was_interrupted)
             # The first frame outside the kernel is where the program was stopped, not where a call returns.
-            was_interrupted = frame.module.startswith("[kernel") or frame.address >> 63 == 1
+            was_interrupted = _is_in_kernel(frame)
 
     def _look_up_all(self) -> dict[_Lookup, Call]:
         distinct: set[_Lookup] = set()
@@ -98,21 +98,17 @@ class SourceLines:
             module = self._find_module(path)
             if module.problem:
                 self.problems[path] = module.problem
-            calls |= self._look_up(module, lookups, chains_have_offsets=self._has_offsets)
+            calls |= self._look_up(module, lookups)
         return calls
 
-    def _look_up(
-        self, module: _Module, lookups: Sequence[_Lookup], *, chains_have_offsets: bool
-    ) -> dict[_Lookup, Call]:
+    def _look_up(self, module: _Module, lookups: Sequence[_Lookup]) -> dict[_Lookup, Call]:
         if module.has_wrong_names:
             return {lookup: Call.as_printed(lookup.frame._replace(symbol=UNKNOWN)) for lookup in lookups}
         if not module.binary:
             return {lookup: Call.as_printed(lookup.frame) for lookup in lookups}
         addresses = {}
         for lookup in lookups:
-            offset = (
-                lookup.frame.address if lookup.is_in_chain and chains_have_offsets else self._offset(lookup)
-            )
+            offset = self._file_offset(lookup)
             # The byte before a return address lies in the call.
             if (
                 offset is not None
@@ -121,6 +117,9 @@ class SourceLines:
                 addresses[lookup] = address
         frames = symbolize(module.debug_file or module.binary.path, set(addresses.values()))
         return {lookup: _with_lines(lookup, frames.get(addresses.get(lookup, -1), ())) for lookup in lookups}
+
+    def _file_offset(self, lookup: _Lookup) -> int | None:
+        return lookup.frame.address if lookup.is_in_chain and self._has_offsets else self._offset(lookup)
 
     def _offset(self, lookup: _Lookup) -> int | None:
         """Give None if the address was never mapped, or at different times to different places."""
@@ -176,6 +175,10 @@ class SourceLines:
     @cached_property
     def _cache(self) -> Path:
         return build_id_cache(self._recording.file)
+
+
+def _is_in_kernel(frame: PrintedFrame) -> bool:
+    return frame.module.startswith("[kernel") or frame.address >> 63 == 1
 
 
 def _open_with_build_id(path: Path, build_id: str) -> Binary | None:

@@ -5,7 +5,7 @@ the calls that are inlined at it. Sample types become metrics, and labels become
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
 from typing import NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 from whystall.inputs import Input
 from whystall.profile import Entries, Profile, ProfileBuilder, ProfileWarning, Subject
 from whystall.profile.arrays import Floats, Ints
+from whystall.profile.events import Repeats
 from whystall.readers.call_stacks import add_metric, difference_warnings
 from whystall.readers.pprof.encoding import Tables
 from whystall.readers.pprof.encoding import recognizes as recognizes
@@ -27,7 +28,7 @@ from whystall.readers.pprof.labels import (
     track_labels,
 )
 from whystall.readers.pprof.stacks import build_tree
-from whystall.readers.run_files import RECORD_CAUSES, file_label, run_name
+from whystall.readers.run_files import MIN_SAMPLES, RECORD_CAUSES, file_label, run_name
 from whystall.symbols.names import file_name
 
 FORMATS = "pprof profiles"
@@ -38,7 +39,6 @@ _REMEDIES = {
 }
 _UNITS = {"nanosecond": "ns", "microsecond": "us", "millisecond": "ms", "second": "s", "count": "events"}
 _MEMORY_OR_WAITS = re.compile(r"bytes|alloc|objects|contention|delay|wait|(?<!c)lock", re.IGNORECASE)
-_MIN_SAMPLES = 100
 # Some writers give the time since 1970 as the duration.
 _VALID_DURATIONS = range(1, 366 * 86_400 * 10**9)
 
@@ -108,13 +108,10 @@ def _read_samples(tables: Tables) -> _Samples:
 
 
 def _units_by_metric(tables: Tables) -> dict[str, str]:
-    units, uses = {}, Counter[str]()
+    units, repeats = {}, Repeats()
     for sample_type in tables.message.sample_type:
         name, unit = tables.string(sample_type.type) or "value", tables.string(sample_type.unit) or "count"
-        uses[name] += 1
-        if uses[name] > 1:
-            name = f"{name} #{uses[name]}"
-        units[name] = _UNITS.get(unit.lower().removesuffix("s"), unit)
+        units[repeats.distinct(name)] = _UNITS.get(unit.lower().removesuffix("s"), unit)
     if not units:
         raise tables.damage("it has no sample types")
     return units
@@ -192,7 +189,7 @@ def _recorded_spans(tables: Sequence[Tables]) -> list[tuple[int, int]]:
 
 def _few_samples_warnings(samples: Sequence[_Samples]) -> Iterator[ProfileWarning]:
     counts = [part.values[:, 0].sum() for part in samples if next(iter(part.units)) in ("sample", "samples")]
-    if len(counts) == len(samples) and 0 < sum(counts) < _MIN_SAMPLES:
+    if len(counts) == len(samples) and 0 < sum(counts) < MIN_SAMPLES:
         yield ProfileWarning(
             "few-samples",
             f"The samples number only {sum(counts):.0f}, so shares are rough. Profile for longer.",

@@ -11,10 +11,10 @@ import numpy as np
 from whystall.profile import Contexts, Kind
 from whystall.profile.arrays import Ints, ranges
 from whystall.profile.stacks import tree_of_stacks
+from whystall.readers.call_stacks import MAX_LINE
 from whystall.readers.pprof.encoding import Tables
 from whystall.symbols.names import demangle, unknown_in
 
-_LINE_RANGE = 1 << 31
 # One byte can name a location that stands for any number of inlined calls.
 _FREE_FRAMES, _MAX_FRAMES_PER_BYTE = 1 << 16, 8
 
@@ -95,7 +95,7 @@ def _read_calls(tables: Tables, locations: Sequence[Any], strings: Mapping[str, 
     columns = np.zeros((5, len(calls) + len(unnamed)), np.int64)
     columns[0], columns[4, : len(calls)] = np.append(np.array(numbers, np.int64), unnamed), lines
     columns[1:4, : len(calls)] = np.array(described, np.int64).reshape(-1, 3)[position].T
-    columns[3:] *= (columns[3:] > 0) & (columns[3:] < _LINE_RANGE)
+    columns[3:] *= (columns[3:] > 0) & (columns[3:] <= MAX_LINE)
     location, function, file, first_line, line = columns[:, np.argsort(columns[0], kind="stable")]
     module_names = [modules[each.mapping_id] for each in locations]
     unknown = {name: strings[unknown_in(name)] for name in set(module_names)}

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from whystall.inputs import Input
 from whystall.profile import Frame, ProfileWarning
 from whystall.profile.vocabulary import UNACCOUNTED
-from whystall.readers.tables import Row, line_with, stream_table
+from whystall.readers.tables import SPREADSHEET_DIGITS, Row, line_with, stream_table
 from whystall.symbols.names import file_name
 
 _COLUMNS = ("dispatch_id", "exec_mask", "instruction", "instruction_comment")
@@ -201,7 +201,6 @@ _VECTOR_TYPES = ("valu", "dual_valu", "tex", "flat", "lds", "lds_direct", "expor
 # Of the GPUs with stochastic sampling, only CDNA 3 and 4 spell instructions so. Their waves have 64 lanes.
 _WAVE64_INSTRUCTION = re.compile(r"\w+_dword|v_mfma|ds_(read|write)|s_waitcnt |\w+_saveexec_b64")
 _WAVE32_INSTRUCTION = re.compile(r"\w+_saveexec_b32|v_cmp\w+ vcc_lo|v_dual_")
-_SPREADSHEET_DIGITS = 15
 
 
 def sample_metrics(samples: Samples) -> tuple[dict[str, NDArray[np.generic]], list[ProfileWarning]]:
@@ -263,7 +262,7 @@ def _heeds_mask(state: WaveState) -> bool:
 def _parse_masks(cells: Sequence[str]) -> list[int] | None:
     """Give None if a spreadsheet wrote long masks as 1.84467E+19, or with zeros for their last digits."""
     are_whole = all(re.fullmatch("[0-9]{1,20}", cell) and int(cell) < 1 << 64 for cell in cells)
-    last_digits = "".join(cell[_SPREADSHEET_DIGITS:] for cell in cells)
+    last_digits = "".join(cell[SPREADSHEET_DIGITS:] for cell in cells)
     are_rounded = last_digits and not last_digits.strip("0")
     return list(map(int, cells)) if are_whole and not are_rounded else None
 

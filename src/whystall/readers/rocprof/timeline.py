@@ -1,7 +1,6 @@
 """rocprofv3's traces of calls, ranges and copies, which make a timeline together with its kernel trace."""
 
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from whystall.inputs import Input
 from whystall.profile.span_builder import SpansBuilder
 from whystall.profile.spans import MAX_TIME, NONE, Gpu, Label, SpanKind, copy_label
-from whystall.readers.tables import Row, column, line_with, stream_table
+from whystall.readers.tables import SPREADSHEET_DIGITS, Row, column, line_with, stream_table
 from whystall.readers.timelines import RECORD_AMD_KERNELS, kernel_label, last_number, range_label
 
 REMEDIES = {
@@ -98,10 +97,8 @@ class Host:
                 builder.add(lane, marker_label(name), start, end)
 
     def _add_copies(self, file: Input, process: int) -> None:
-        builder, columns = (
-            self._builder,
-            ("direction", "source_agent_id", "destination_agent_id", "stream_id"),
-        )
+        builder = self._builder
+        columns = ("direction", "source_agent_id", "destination_agent_id", "stream_id")
         for start, end, correlation, (direction, source, destination, stream) in _rows(
             file, _COPY_HEADER, *columns
         ):
@@ -157,4 +154,4 @@ def _plain(cell: str) -> str:
     if cell.isdigit() or not (found := _REWRITTEN.fullmatch(cell)):
         return cell
     digits = re.sub("[^0-9]", "", found["digits"])
-    return digits if len(digits) <= sys.float_info.dig else cell
+    return digits if len(digits) <= SPREADSHEET_DIGITS else cell
