@@ -43,6 +43,11 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     return numbers
 
 
+def ranges_with_owners(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
+    """Give the index of each number's range too: [0, 0, 1] and [5, 6, 9] for the ranges 5 to 6, and 9."""
+    return np.repeat(np.arange(len(lengths)), lengths), ranges(starts, lengths)
+
+
 def stable_order(keys: Ints) -> Ints:
     """Give the order that sorts the keys. NumPy sorts 16-bit ones in linear time."""
     are_small = len(keys) and keys.min() >= 0 and keys.max() < 1 << 16

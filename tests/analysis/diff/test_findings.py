@@ -7,6 +7,7 @@ from tests.analysis.diff.runs import kernel, launches, stat
 from tests.builders.counts import slots
 from tests.builders.counts import stat as counted
 from tests.builders.launches import Launch, ceilings, issuing, timing
+from tests.builders.rocprof import issued, kernel_trace, pc_samples, stalled
 from tests.results import only
 from whystall.symbols.toolkit import find_program
 
@@ -103,3 +104,10 @@ def test_the_jitter_of_a_short_kernel_makes_no_finding_worse(diff):
 def test_renamed_kernels_bring_no_new_findings(diff):
     change = diff([kernel("a"), kernel("b")], [kernel("c"), kernel("d")])
     assert [(len(added.findings), added.new_rules) for added in change.only_after] == [(1, []), (1, [])]
+
+
+def test_unpaired_kernels_of_two_vendors_keep_their_own_findings(save, command, tmp_path):
+    (tmp_path / "1_kernel_trace.csv").write_text(kernel_trace(("ported", 100_000)))
+    (tmp_path / "1_pc_sampling_stochastic.csv").write_text(pc_samples(issued(40), stalled(600)))
+    original = save([kernel("first"), kernel("second")])
+    assert "ported has" in command("diff", original, tmp_path, "--fail-on", "memory-latency", exit_code=3)

@@ -150,7 +150,11 @@ def new_rules_of_unpaired(only_before: Sequence[Side], only_after: Sequence[Side
     Without this, renaming or splitting kernels would make all their old findings new.
     """
     found = {finding.rule for side in only_after for finding in side.result.findings}
-    if not only_before or not all(side.evidence and side.seconds for side in (*only_before, *only_after)):
+    sides = (*only_before, *only_after)
+    if not only_before or not all(side.evidence and side.seconds for side in sides):
+        return found
+    # One vendor's rules have terms that another's model lacks.
+    if len({side.evidence.model.device for side in sides if side.evidence}) > 1:
         return found
 
     def terms(side: Side, others: Sequence[Side]) -> _CommonTerms:

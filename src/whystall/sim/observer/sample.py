@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whystall.profile.arrays import Floats, Ints
+from whystall.profile.arrays import Floats, Ints, ranges
 from whystall.sim.launch import Launch, ceil_div
 from whystall.sim.native.structs import Table, dtype_of
 from whystall.sim.observer.lengths import Lengths
@@ -66,9 +66,9 @@ class Sample(NamedTuple):
 
     def cut(self, lengths: Ints) -> "Sample":
         """Return a copy with only each warp's first rows, which keeps no other rows or lines in memory."""
-        _, rows = ranges(self.warp_starts[:-1], lengths)
+        rows = ranges(self.warp_starts[:-1], lengths)
         access_counts = self.access_starts[rows + 1] - self.access_starts[rows]
-        accesses = self.accesses[ranges(self.access_starts[rows], access_counts)[1]]
+        accesses = self.accesses[ranges(self.access_starts[rows], access_counts)]
         lines = line_indices(accesses)
         accesses["first_line"] = _starts(accesses["count"])[:-1]
         return Sample(
@@ -169,15 +169,6 @@ def scrambled(numbers: Ints) -> Floats:
     return np.asarray((numbers * 0x9E3779B1 >> 8 & 0xFFFF) / 0x10000)
 
 
-def ranges(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    """Concatenate ranges of integers. Return the index of each number's range, and the numbers.
-
-    Starts of [5, 9] and counts of [2, 1] give [0, 0, 1] and [5, 6, 9].
-    """
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) + (starts + counts - np.cumsum(counts))[owners]
-
-
 def line_indices(accesses: Table) -> Ints:
     """Return where the lines of some accesses lie in their sample's `lines`, access after access."""
-    return ranges(*(accesses[name].astype(np.int64) for name in ("first_line", "count")))[1]
+    return ranges(*(accesses[name].astype(np.int64) for name in ("first_line", "count")))

@@ -7,11 +7,11 @@ import numpy as np
 
 from whystall.hardware.change import Change
 from whystall.hardware.gpu import Gpu
-from whystall.profile.arrays import Floats, Ints, Mask
+from whystall.profile.arrays import Floats, Ints, Mask, ranges, ranges_with_owners
 from whystall.sim.launch import WARP, ceil_div
 from whystall.sim.native.structs import Table, table
 from whystall.sim.observer.log import IDEAL_BITS, TURN_BITS, Contention, Line
-from whystall.sim.observer.sample import ranges, scrambled
+from whystall.sim.observer.sample import scrambled
 from whystall.sim.timing.behaviour import GLOBAL_QUEUE, Kind, MachineInstruction, behaviour, pipe_cycles
 from whystall.sim.timing.draft import Draft, copies_of, with_blocks
 from whystall.sim.timing.workload import Workload
@@ -113,7 +113,7 @@ def _pack_accesses(draft: Draft, chosen: Mask, needed: Floats, first_number: int
     units = np.where(sectors > 2, (sectors + 3) & ~3, sectors)
     starts = (positions // sectors).astype(np.int64) * units
     line_counts = (starts + sectors + 3) // 4 - starts // 4
-    access, numbers = ranges(starts // 4, line_counts)
+    access, numbers = ranges_with_owners(starts // 4, line_counts)
     low, high = (np.clip(edge[access] - 4 * numbers, 0, 4) for edge in (starts, starts + sectors))
     packed = table(Line, len(numbers))
     packed["number"], packed["words"] = first_number + numbers, (1 << 8 * high) - (1 << 8 * low)
@@ -262,7 +262,7 @@ def _give_threads_more_elements(draft: Draft, elements: int, gpu: Gpu) -> None:
     is_moved = (is_global & ~draft.group("atomic"))[draft.instruction] & is_wide & (draft.lanes > 1)
     rows, starts = draft.sample_row[is_moved], draft.original.sample.access_starts
     chosen = np.zeros(len(draft.accesses), bool)
-    chosen[ranges(starts[rows], starts[rows + 1] - starts[rows])[1]] = True
+    chosen[ranges(starts[rows], starts[rows + 1] - starts[rows])] = True
     chosen &= draft.accesses["count"] > 0
     owners, lines = draft.lines_of(chosen)
     copies = copies_of(np.repeat(lines, elements), np.tile(np.arange(elements), len(lines)))

@@ -9,10 +9,10 @@ import numpy as np
 
 from whystall.hardware.change import Group
 from whystall.hardware.opcodes import unit_of
-from whystall.profile.arrays import Ints, Mask
+from whystall.profile.arrays import Ints, Mask, ranges_with_owners
 from whystall.sim.launch import ceil_div
 from whystall.sim.native.structs import Table
-from whystall.sim.observer.sample import Sample, line_indices, ranges
+from whystall.sim.observer.sample import Sample, line_indices
 from whystall.sim.timing.behaviour import Kind
 from whystall.sim.timing.paths import NOT_RUN, Path
 from whystall.sim.timing.workload import Workload
@@ -62,7 +62,7 @@ class Draft:
     def lines_of(self, chosen: Mask) -> tuple[Ints, Table]:
         """Return the lines of some accesses, each with the position of its access among the chosen."""
         firsts, counts = (self.accesses[name][chosen].astype(np.int64) for name in ("first_line", "count"))
-        owners, indices = ranges(firsts, counts)
+        owners, indices = ranges_with_owners(firsts, counts)
         return owners, self.lines[indices]
 
     def set_lines(self, chosen: Mask, counts: Ints, lines: Table) -> None:

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from whystall.hardware.gpu import Gpu
 from whystall.hardware.opcodes import unit_of
-from whystall.profile.arrays import Ints
+from whystall.profile.arrays import Ints, ranges_with_owners
 from whystall.sim.launch import Operation
 from whystall.sim.native.structs import Struct, Table, UInt8, UInt32, dtype_of
-from whystall.sim.observer.sample import ranges
 from whystall.sim.timing.atomics import turn_cycles
 from whystall.sim.timing.behaviour import Kind, behaviour, pipe_cycles
 from whystall.sim.timing.lowering import Lowered
@@ -117,7 +116,7 @@ class MachineCode:
         operations, origins = self._with_skipped(trace)
         operations = with_copies(operations, self._unrolled)
         counts = self._starts[operations + 1] - self._starts[operations]
-        owners, instructions = ranges(self._starts[operations], counts)
+        owners, instructions = ranges_with_owners(self._starts[operations], counts)
         positions, ends = np.arange(len(owners)), np.cumsum(counts)
         if self._is_fence is not None:
             fences = np.flatnonzero(self._is_fence[operations])
@@ -131,7 +130,7 @@ class MachineCode:
     def _with_skipped(self, trace: Ints) -> tuple[Ints, Ints]:
         """Add the operations that a taken branch skips, if the branch was turned into predicates."""
         is_taken = np.diff(trace, append=0) != 1
-        rows, issued = ranges(trace, 1 + self._skipped[trace] * is_taken)
+        rows, issued = ranges_with_owners(trace, 1 + self._skipped[trace] * is_taken)
         return issued, np.where(issued == trace[rows], rows, NOT_RUN)
 
     def _order_of(self, stretch: Ints) -> Ints:
