@@ -232,7 +232,7 @@ class ContextsBuilder:
 
     def build(self) -> tuple[Contexts, Ints]:
         """Give the finished tree, and the position in it of each id that was handed out."""
-        position, size = _depth_first(self._parent_of)
+        position, size = depth_first(self._parent_of)
         order = np.argsort(position)
         steps = np.fromiter(chain.from_iterable(self._steps), np.int64).reshape(-1, len(_Step._fields))
         step_of = np.array(self._step_of)[order]
@@ -262,7 +262,7 @@ class ContextsBuilder:
         return number
 
 
-def _depth_first(parents: list[int]) -> tuple[Ints, Ints]:
+def depth_first(parents: list[int]) -> tuple[Ints, Ints]:
     """Give each node's depth-first position and subtree size. Parents must come before their children."""
     size = [1] * len(parents)
     for node in range(len(parents) - 1, 0, -1):

@@ -26,7 +26,7 @@ class Exclusive:
         # The values without a parent are summed in one more row, which is dropped.
         no_parent = self._row_of_context[ROOT] = len(contexts)
         self._row_of_context[contexts] = np.arange(len(contexts))
-        parent_rows = self._row_of_context[self._tree.parent[contexts]]
+        parent_rows = self._row_of_context.take(self._tree.parent.take(contexts))
         # Where a context has no value, its children's count against the next one up.
         if _ABSENT in parent_rows:
             parent_rows = self._row_of_context[_nearest_ancestors(self._tree, contexts)]

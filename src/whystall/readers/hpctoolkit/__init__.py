@@ -32,14 +32,18 @@ def recognizes(file: Input) -> bool:
 
 def read(files: Sequence[Input]) -> Profile:
     """Read the database that is given by its folder, or by any of its files."""
-    from whystall.readers.hpctoolkit import database, experiment_xml, version4
+    from whystall.readers.hpctoolkit import database
 
     file, folder = files[0], _folder(files[0])
     for other in files[1:]:
         if _folder(other).resolve() != folder.resolve():
             raise not_one_run(other, f"it is another database than {file.name}")
     if file.starts_with(_VERSION_4_MAGIC) or (file.is_folder and find_member(folder, "meta.db")):
+        from whystall.readers.hpctoolkit import version4
+
         return database.build_profile(version4.read(folder))
+    from whystall.readers.hpctoolkit import experiment_xml
+
     if file.is_folder or _is_binary(file):
         file = open_member(folder, "experiment.xml")
     return database.build_profile(experiment_xml.read(file))
