@@ -134,7 +134,7 @@ class Scanner:
         """For each weighting of the contexts, return a row with each track's weighted sum."""
         sums = np.zeros((len(weights), len(self.tracks)))
         for track, context, value in self._all_entries(metric):
-            column = np.searchsorted(self.tracks, track)
+            column = _positions(self.tracks, track)
             for row, weight in zip(sums, weights, strict=True):
                 np.add.at(row, column, value * weight[context])
         return self._sum_over_team(sums)
@@ -143,7 +143,7 @@ class Scanner:
         """Sum the contexts' exclusive values into rows, with a column for each track."""
         sums = np.zeros(row_count * len(self.tracks))
         for track, context, value in self._all_entries(metric):
-            cell = row_of_context[context] * len(self.tracks) + np.searchsorted(self.tracks, track)
+            cell = row_of_context[context] * len(self.tracks) + _positions(self.tracks, track)
             np.add.at(sums, cell, value)
         return self._sum_over_team(sums).reshape(row_count, len(self.tracks))
 
@@ -183,13 +183,19 @@ class Scanner:
         return np.asarray(np.sum(self.workers.team.allgather(values), axis=0))
 
     def _costs_by_track(self, metric: str, cells: int) -> Iterator[tuple[Ints, Costs]]:
-        """Yield a few tracks at a time, and their costs with a column for each."""
+        """Yield a few tracks at a time, and their costs with a column for each, which the next overwrite."""
+        size, buffer = len(self.profile.contexts), np.zeros(0)
         for tracks in self._blocks(metric):
-            exclusive = np.zeros((len(self.profile.contexts), len(tracks)))
+            # Fresh pages for each block would cost as much as filling them.
+            if len(buffer) < 2 * size * len(tracks):
+                buffer = np.empty(2 * size * len(tracks))
+            by_track, by_context = buffer[: 2 * size * len(tracks)].reshape(2, -1)
+            # A track's values arrive together, so they are written to one stretch of memory.
+            by_track.fill(0)
             for track, context, value in self._entries(metric, tracks):
-                cell = context * len(tracks) + np.searchsorted(tracks, track)
-                np.add.at(exclusive.reshape(-1), cell, value)
-            inclusive = self._rollup.inclusive(exclusive)
+                np.add.at(by_track, context + size * _positions(tracks, track), value)
+            exclusive, inclusive = by_track.reshape(-1, size).T, by_context.reshape(size, -1)
+            self._rollup.inclusive(exclusive, out=inclusive)
             for columns in _slices(len(tracks), cells):
                 yield tracks[columns], Costs(exclusive[:, columns], inclusive[:, columns])
 
@@ -231,6 +237,17 @@ class Scanner:
                 yield Entries(track, placed, value)
 
 
+class _Level(NamedTuple):
+    """The contexts of one depth. Only children are apart, since `reduceat` is slow for runs of one."""
+
+    only_children: Ints
+    their_parents: Ints
+    siblings: Ints
+    parents: Ints
+    first_siblings: Ints
+    """Each parent's children start at this position in `siblings`."""
+
+
 class _Rollup:
     """Adds children to their parents, a level of the tree at a time.
 
@@ -238,19 +255,30 @@ class _Rollup:
     """
 
     def __init__(self, contexts: Contexts) -> None:
-        by_depth = stable_order(contexts.depth)
-        self._levels: list[tuple[Ints, Ints, Ints]] = []
+        by_depth, parent = stable_order(contexts.depth), contexts.parent
+        has_one_child = np.bincount(parent[1:], minlength=len(contexts)) == 1
+        self._levels: list[_Level] = []
         for start, end in pairwise(np.cumsum(np.bincount(contexts.depth)).tolist()):
             children = by_depth[start:end]
-            parents = contexts.parent[children]
-            first_children = np.flatnonzero(np.diff(parents, prepend=-1))
-            self._levels.append((children, parents[first_children], first_children))
+            is_only = has_one_child[parent[children]]
+            only, siblings = children[is_only], children[~is_only]
+            # A first child comes right after its parent.
+            firsts = np.flatnonzero(parent[siblings] == siblings - 1)
+            self._levels.append(_Level(only, only - 1, siblings, siblings[firsts] - 1, firsts))
 
-    def inclusive(self, exclusive: Floats) -> Floats:
-        values = exclusive.copy()
-        for children, parents, first_children in reversed(self._levels):
-            values[parents] += np.add.reduceat(values[children], first_children)
+    def inclusive(self, exclusive: Floats, out: Floats | None = None) -> Floats:
+        values = np.empty(exclusive.shape) if out is None else out
+        values[:] = exclusive
+        for level in reversed(self._levels):
+            values[level.their_parents] += values[level.only_children]
+            values[level.parents] += np.add.reduceat(values[level.siblings], level.first_siblings)
         return values
+
+
+def _positions(tracks: Ints, wanted: Ints) -> Ints:
+    """Find where tracks lie among those in rising order. Those without gaps need no search."""
+    has_gaps = tracks[-1] - tracks[0] != len(tracks) - 1
+    return np.searchsorted(tracks, wanted) if has_gaps else wanted - tracks[0]
 
 
 def _slices(track_count: int, cells_per_track: int) -> list[slice]:

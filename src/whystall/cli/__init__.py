@@ -46,6 +46,7 @@ class _Whystall(click.Group):
         own_options = {name for option in self.get_params(ctx) for name in option.opts}
         if args and args[0] not in self.commands and args[0] not in own_options:
             args = ["analyze", *args]
+        _collect_garbage_rarely(simulates=args[:1] == ["sim"])
         return super().parse_args(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
@@ -68,6 +69,15 @@ class _Whystall(click.Group):
         except OSError as error:
             # The disk may be full under standard output, or under a temporary file.
             raise click.ClickException(printable_lines(str(error))) from None
+
+
+def _collect_garbage_rarely(*, simulates: bool) -> None:
+    # Readers make millions of small objects that all stay, and searching them for cycles doubles the time.
+    # The simulator's garbage holds large arrays and must go soon, so it only spares the objects that are old.
+    if simulates:
+        gc.set_threshold(*_SIMULATOR_THRESHOLDS)
+    else:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def _import_numpy() -> None:
@@ -103,8 +113,7 @@ def _flushing_output() -> Iterator[None]:
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="whystall")
-@click.pass_context
-def main(context: click.Context) -> None:
+def main() -> None:
     """Why your code stalls, on which line, and what a fix would gain.
 
     Without a command, `whystall PATH...` is `whystall analyze PATH...`.
@@ -125,9 +134,3 @@ def main(context: click.Context) -> None:
     Completion in bash (for zsh, write zsh_source):
       eval "$(_WHYSTALL_COMPLETE=bash_source whystall)"
     """
-    # Readers make millions of small objects that all stay, and searching them for cycles doubles the time.
-    # The simulator's garbage holds large arrays and must go soon, so it only spares the objects that are old.
-    if context.invoked_subcommand == "sim":
-        gc.set_threshold(*_SIMULATOR_THRESHOLDS)
-    else:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -68,7 +68,6 @@ def diff(
     from whystall.analysis.cpu.choice import CpuChoice
     from whystall.analysis.diff.comparison import compare
     from whystall.analysis.report import ReportRequest
-    from whystall.analysis.source_text import SourceText
     from whystall.hardware.rule import rule_names
 
     if after is None and not pairs:
@@ -78,7 +77,7 @@ def diff(
     first = readers.read([before])
     second = first if after is None or after == before else readers.read([after])
     for profile in (first, second):
-        destination.protect(SourceText(profile, source_dirs))
+        destination.protect_inputs(profile, source_dirs)
     request, quoting = ReportRequest(kernel, cpu=CpuChoice(cpu)), destination.quoting(no_source=no_source)
     compared = compare(first, second, request, pairs=pairs, by=by, source_dirs=source_dirs, quoting=quoting)
     if destination.format == "html":

@@ -68,14 +68,16 @@ class Output:
         from whystall.analysis.source_text import SourceText
 
         source = SourceText(profile, folders, self.quoting(no_source=no_source))
-        self.protect(source)
-        return source
-
-    def protect(self, source: "SourceText") -> None:
-        """Add the inputs that were found only by reading, such as a database's files and the sources."""
         if self._file:
+            # Some inputs were found only by reading, such as a database's files and the sources.
             self._inputs += source.all_inputs()
             check_replaces_no_input(self._file, self._inputs)
+        return source
+
+    def protect_inputs(self, profile: "Profile", folders: Sequence[Path] = ()) -> None:
+        """Keep an output that quotes no source text from replacing any of those files."""
+        if self._file:
+            self.sources(profile, folders, no_source=True)
 
     def quoting(self, *, no_source: bool) -> "Quoting":
         """Text on standard output is for the user's own eyes, and all else is made for sharing."""

@@ -109,9 +109,7 @@ def _show(
     **settings: Any,
 ) -> None:
     from whystall import readers
-    from whystall.analysis.source_text import SourceText
     from whystall.analysis.views.view import Request, view_profile
-    from whystall.reports import csv, json, markdown
     from whystall.reports.text import view as text
 
     destination = Output(output, output_format, paths, _FORMATS)
@@ -124,10 +122,12 @@ def _show(
         )
     if workers.team.rank:
         return
-    destination.protect(SourceText(profile))
+    destination.protect_inputs(profile)
     if destination.format == "text":
         destination.write_lines(text.render(view, destination.width))
     else:
+        from whystall.reports import csv, json, markdown
+
         destination.write(
             {"json": json.render, "md": markdown.render_view, "csv": csv.render}[destination.format](view)
         )

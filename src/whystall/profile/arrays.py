@@ -26,6 +26,10 @@ def optional(value: float | Floats) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
+def optionals(values: Floats) -> list[float | None]:
+    return [None if math.isnan(value) else value for value in values.tolist()]
+
+
 def whole(value: float) -> int | None:
     """Round a count for a result, where a missing one is None."""
     return None if math.isnan(value) else round(value)

@@ -18,7 +18,7 @@ from whystall.analysis.views.results import MetricName, Row, Statistics, View
 from whystall.errors import ChoiceError, FormulaError, WhystallError
 from whystall.formulas import Formula
 from whystall.profile import ROOT, Column, Contexts, Profile, ProfileWarning, Summary
-from whystall.profile.arrays import Floats, Mask, optional, whole
+from whystall.profile.arrays import Floats, Mask, optional, optionals, whole
 from whystall.profile.launch_sums import sums_of
 
 _TOTAL = "total"
@@ -136,14 +136,13 @@ def _rows(
 ) -> Iterator[Row]:
     lacks_inclusive = layout.lacks_inclusive
 
-    def where_known(column: Floats) -> list[float]:
-        return list(np.where(lacks_inclusive, np.nan, column).tolist())
+    def where_known(column: Floats) -> list[float | None]:
+        return optionals(np.where(lacks_inclusive, np.nan, column))
 
-    exclusive = values.for_each_row(Column(metric, "exclusive")).tolist()
+    exclusive = optionals(values.for_each_row(Column(metric, "exclusive")))
     inclusive = where_known(values.for_each_row(Column(metric)))
     derived = {name: where_known(values.for_each_row(Column(name))) for name in request.derive}
-    columns = values.statistics(metric) if request.stats else {}
-    statistics = {name: where_known(column) for name, column in columns.items()}
+    statistics = _statistics(values.statistics(metric), lacks_inclusive) if request.stats else None
     is_estimated = layout.estimated_paths(contexts, is_top_down=request.view == "top-down")
     for n, row in enumerate(layout.rows):
         call_file, call_line = (None, None) if row.call_site is None else contexts.call_site(row.call_site)
@@ -152,24 +151,25 @@ def _rows(
             file=row.label.file,
             line=row.label.line,
             module=row.label.module,
-            inclusive=optional(inclusive[n]),
-            exclusive=optional(exclusive[n]),
+            inclusive=inclusive[n],
+            exclusive=exclusive[n],
             depth=row.depth,
             call_file=call_file,
             call_line=call_line,
-            stats=_statistics_of_row(statistics, n) if statistics else None,
-            derived={name: optional(column[n]) for name, column in derived.items()} or None,
+            stats=statistics[n] if statistics else None,
+            derived={name: column[n] for name, column in derived.items()} or None,
             folded=row.folded,
             is_cut=row.is_cut,
             is_estimated=is_estimated[n],
         )
 
 
-def _statistics_of_row(columns: Mapping[str, list[float]], row: int) -> Statistics:
-    figures = {
-        name: optional(column[row]) for name, column in columns.items() if name not in ("n", "nonzero")
-    }
-    return Statistics(**figures, n=whole(columns["n"][row]), nonzero=whole(columns["nonzero"][row]))
+def _statistics(columns: Mapping[str, Floats], is_unknown: Mask) -> list[Statistics]:
+    *figures, n, nonzero = (
+        np.where(is_unknown, np.nan, columns[name]) for name in Statistics.__struct_fields__
+    )
+    counts = (map(whole, column.tolist()) for column in (n, nonzero))
+    return list(map(Statistics, *map(optionals, figures), *counts))
 
 
 def _warnings(costs: Costs, *, is_pruned: bool) -> Iterator[ProfileWarning]:
