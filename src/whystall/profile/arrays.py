@@ -53,6 +53,11 @@ def stable_order(keys: Ints) -> Ints:
     return np.argsort(keys.astype(np.uint16) if are_small else keys, kind="stable")
 
 
+def positions_by_key(keys: Ints, size: int) -> list[Ints]:
+    """List for each key below `size` the positions that have it, in rising order."""
+    return np.split(stable_order(keys), np.cumsum(np.bincount(keys, minlength=size))[:-1])
+
+
 def weighted_mean(values: Floats, weights: Floats) -> float:
     """Average the values that are known. The mean is missing if none of them has weight."""
     known = ~np.isnan(values) & (weights > 0)

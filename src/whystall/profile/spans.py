@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whystall.profile.arrays import Ints, Mask
+from whystall.profile.arrays import Ints, Mask, positions_by_key
 
 NONE = -1
 """This stands for no span, no GPU, or a size or id that is not known."""
@@ -111,6 +111,13 @@ class Spans:
     @cached_property
     def gpu(self) -> Ints:
         return np.array([lane.gpu for lane in self.lanes], np.int64)[self.lane]
+
+    def rows_of_gpu(self, number: int) -> Ints:
+        return self._rows_by_gpu[number - NONE]
+
+    @cached_property
+    def _rows_by_gpu(self) -> list[Ints]:
+        return positions_by_key(self.gpu - NONE, len(self.gpus) - NONE)
 
     @cached_property
     def depth(self) -> Ints:

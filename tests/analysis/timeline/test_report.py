@@ -11,6 +11,8 @@ from tests.builders.timelines import ALL_REDUCE, Program, pytorch_trace, trainin
 from tests.results import only, page_data, where
 from whystall.analysis.page.streams import lay_out_streams
 from whystall.analysis.timeline.evidence import Run
+from whystall.analysis.timeline.host import Host
+from whystall.profile.spans import NONE
 
 GEMM = "void ops::gemm<float, 4>(float*, int)"
 
@@ -151,3 +153,14 @@ def test_merged_boxes_keep_the_time_of_each_cause(save):
         700 * 2000,
     )
     assert sum(len(row.start) for row in merged.rows) < 0.8 * sum(len(row.start) for row in whole.rows)
+
+
+def test_each_gpu_and_thread_has_its_own_spans(save):
+    traces = (pytorch_trace(training(), rank=rank) for rank in range(3))
+    spans = whystall.read(*map(save, traces)).spans
+    host = Host(spans)
+    for gpu in range(3):
+        assert spans.rows_of_gpu(gpu).tolist() == [row for row in range(len(spans)) if spans.gpu[row] == gpu]
+    threads = host.thread_of_lane[spans.lane].tolist()
+    for thread in (NONE, *range(len(spans.lanes))):
+        assert host.rows_of(thread).tolist() == [row for row, own in enumerate(threads) if own == thread]

@@ -29,6 +29,7 @@ from whystall.symbols.user_code import Origin
 
 GPU_TIME, ELAPSED, IDLE, HOST_TIME = "gpu_time", "elapsed", "gpu_idle", "host_time"
 KERNEL_LAUNCHES, COPIED_BYTES = "kernel_launches", "copied_bytes"
+_NEEDED = -2
 _UNITS = {GPU_TIME: "ns", ELAPSED: "ns", IDLE: "ns", KERNEL_LAUNCHES: "launches", COPIED_BYTES: "bytes"}
 
 
@@ -116,13 +117,13 @@ class _Tree:
 
     def contexts_of(self, rows: Ints) -> Ints:
         spans, known = self._spans, self._context_of_span
-        is_needed, pending = np.zeros(len(spans), bool), rows
-        while len(pending := pending[(pending != NONE) & ~is_needed[pending] & (known[pending] == NONE)]):
-            is_needed[pending] = True
+        pending, found = rows, []
+        # Only the spans of one GPU are touched, so that many ranks take no more time each.
+        while len(pending := np.unique(pending[(pending != NONE) & (known[pending] == NONE)])):
+            known[pending] = _NEEDED
+            found.append(pending)
             pending = self.parents[pending]
-            # Neighbours mostly share their parent, and would each climb all the way to the root.
-            pending = pending[np.diff(pending, prepend=NONE) != 0]
-        needed = np.flatnonzero(is_needed)
+        needed = np.sort(np.concatenate([rows[:0], *found]))
         needed = needed[np.argsort(spans.depth[needed], kind="stable")]
         for level in np.split(needed, np.flatnonzero(np.diff(spans.depth[needed])) + 1):
             keys = at(known, self.parents[level], ROOT) << 32 | spans.label[level]

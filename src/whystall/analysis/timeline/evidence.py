@@ -21,6 +21,7 @@ class Run:
     def __init__(self, spans: Spans) -> None:
         host = Host(spans)
         self.gpus = [GpuEvidence(self, GpuWork(host, n), name) for n, name in enumerate(gpu_names(spans))]
+        self.total_length = sum(gpu.length for gpu in self.gpus)
 
     @cached_property
     def lateness(self) -> Lateness:

@@ -130,7 +130,7 @@ class Evaluation:
     def _main_cause(self) -> str:
         """Prefer the cause that the occurrences themselves have, and else the largest."""
         slices = self._gpu.steady
-        is_own = np.isin(slices.span, self._problem.occurrences.span, kind="table")
+        is_own = np.isin(slices.span, self._problem.occurrences.span)
         own = sum_by(slices.cause[is_own], slices.amount[is_own].astype(float), len(cause_numbers()))
         return max(
             self.case.causes, key=lambda name: (own[cause_numbers()[name]], self._measure(f"share.{name}"))

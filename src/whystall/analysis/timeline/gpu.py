@@ -26,7 +26,7 @@ class GpuWork:
         self.host, self.spans, self.number = host, host.spans, number
         spans = self.spans
         self.gpu = spans.gpus[number]
-        self.rows = np.flatnonzero(spans.gpu == number)
+        self.rows = spans.rows_of_gpu(number)
         """These are the activities' rows in `spans`."""
         self.start, self.end = spans.start[self.rows], spans.end[self.rows]
         self.stream, self.call = spans.lane[self.rows], spans.parent[self.rows]

@@ -8,7 +8,7 @@ import numpy as np
 from whystall.analysis.lines import Location
 from whystall.hardware.cause_model import cause_model
 from whystall.hardware.span_names import enclosing_cause, has_trait, origin_of_frame, own_cause
-from whystall.profile.arrays import Ints, Mask
+from whystall.profile.arrays import Ints, Mask, positions_by_key
 from whystall.profile.spans import NONE, SpanKind, Spans, at
 from whystall.symbols.user_code import Origin
 
@@ -83,7 +83,21 @@ class Host:
         return np.bincount(calls[calls != NONE], minlength=len(self.spans)) > 0
 
     def rows_of(self, thread: int) -> Ints:
-        return np.flatnonzero((self.thread_of_lane == thread)[self.spans.lane])
+        return self._rows_by_thread[thread - NONE]
+
+    @cached_property
+    def _rows_by_thread(self) -> list[Ints]:
+        """The first list is that of NONE, and is empty."""
+        return positions_by_key(self.thread_of_lane[self.spans.lane] - NONE, len(self.spans.lanes) - NONE)
+
+    def steps_of(self, process: int) -> Ints:
+        steps, processes = self._steps_and_processes
+        return np.asarray(steps[processes == process])
+
+    @cached_property
+    def _steps_and_processes(self) -> tuple[Ints, Ints]:
+        steps = np.flatnonzero(self.spans.kind == SpanKind.STEP)
+        return steps, np.array([lane.process for lane in self.spans.lanes])[self.spans.lane[steps]]
 
     @cached_property
     def origins(self) -> list[Origin]:

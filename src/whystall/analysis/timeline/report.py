@@ -49,7 +49,8 @@ def report_timelines(
     if profile.spans is not None and profile.subjects[0].kind != "timeline":
         profile = timeline_profile(profile.spans, {}) if profile.spans.gpus else profile
         chosen = profile.subjects
-    timelines = [each for each in _gather(profile) if any(each.subject is other for other in chosen)]
+    chosen_ids = set(map(id, chosen))
+    timelines = [each for each in _gather(profile) if id(each.subject) in chosen_ids]
     results = [_report(timeline, kernels, source) for timeline in timelines]
     warnings = (warning for pair in zip(timelines, results, strict=True) for warning in _warnings(*pair))
     return timelines, results, list(dict.fromkeys(warnings))
@@ -216,7 +217,7 @@ def _summary(
 def _straggling(gpu: GpuEvidence) -> Iterator[str]:
     """The others get the finding, since it is their time that a fix saves."""
     caused = gpu.run.lateness.caused
-    others = sum(other.length for other in gpu.run.gpus if other is not gpu)
+    others = gpu.run.total_length - gpu.length
     if caused[gpu.work.number] > max(_MIN_STRAGGLING * others, _MIN_OF_ALL_WAITING * caused.sum()):
         yield "The other GPUs wait for this one in collectives."
 

@@ -10,7 +10,7 @@ import numpy as np
 from whystall.analysis.timeline.gpu import GpuWork
 from whystall.analysis.timeline.intervals import Intervals
 from whystall.profile.arrays import Ints
-from whystall.profile.spans import NONE, SpanKind, at
+from whystall.profile.spans import NONE, at
 
 # The warm-up's steps are this much longer than the median of the later ones, and than the longest of them.
 _OVER_MEDIAN, _OVER_LONGEST = 1.5, 1.2
@@ -39,9 +39,8 @@ def find_steps(work: GpuWork) -> Steps:
 
 def _find_edges(work: GpuWork) -> Ints:
     spans = work.spans
-    marks = np.flatnonzero(spans.kind == SpanKind.STEP)
     process = spans.lanes[work.stream[0] if work.main_thread == NONE else work.main_thread].process
-    marks = marks[np.array([lane.process == process for lane in spans.lanes])[spans.lane[marks]]]
+    marks = work.host.steps_of(process)
     # Of steps within steps, such as an optimizer's, only the outer ones count.
     marks = marks[spans.start[marks] >= np.maximum.accumulate(np.append(0, spans.end[marks]))[:-1]]
     launches = at(spans.start, work.call)
