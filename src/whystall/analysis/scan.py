@@ -5,15 +5,18 @@ or as accumulators of statistics.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import pairwise
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from whystall.analysis.cached_values import CachedValues
 from whystall.analysis.statistics import Accumulators
 from whystall.profile import ROOT, Contexts, Entries, Profile
 from whystall.profile.arrays import Floats, Ints, Mask, stable_order
+from whystall.profile.values import MemoryValues
 
 CELLS_IN_A_BLOCK = 1 << 20
 """A block has at most this many contexts times tracks. It bounds memory, and no result depends on it."""
@@ -75,16 +78,19 @@ class Extremes(NamedTuple):
 
 
 class Scanner:
-    """Reads the values of some tracks, which are given in rising order."""
+    """Reads the values of some tracks, which are given in rising order.
+
+    Another scanner that is given this one's `profile` shares what it has cached.
+    """
 
     def __init__(self, profile: Profile, tracks: Ints, workers: Workers | None = None) -> None:
-        self.profile, self.tracks = profile, tracks
         self.workers = workers or Workers()
+        if not isinstance(profile.values, MemoryValues | CachedValues):
+            room = max(_CACHED_ENTRIES, _CACHED_ENTRIES_PER_TRACK * len(tracks)) // self.workers.team.size
+            profile = replace(profile, values=CachedValues(profile.values, len(profile.tracks), room))
+        self.profile, self.tracks = profile, tracks
         self._costs: dict[str, Costs] = {}
         self._track_totals: dict[str, Floats] = {}
-        self._cache: dict[tuple[str, int], list[Entries]] = {}
-        room = max(_CACHED_ENTRIES, _CACHED_ENTRIES_PER_TRACK * len(tracks))
-        self._room_in_cache = room // self.workers.team.size
 
     @cached_property
     def labels(self) -> list[Mapping[str, str]]:
@@ -213,28 +219,8 @@ class Scanner:
                 progress(min(block.stop, len(share)), len(share))
 
     def _entries(self, metric: str, tracks: Ints) -> Iterator[Entries]:
-        """Yield a block's entries, and cache them if there is room for all of them."""
-        key = (metric, int(tracks[0]))
-        if key in self._cache:
-            yield from self._cache[key]
-            return
-        kept, count = [], 0
-        for entries in self._read(metric, tracks):
-            count += len(entries.value)
-            if count <= self._room_in_cache:
-                kept.append(entries)
-            yield entries
-        if count <= self._room_in_cache:
-            self._cache[key] = kept
-            self._room_in_cache -= count
-
-    def _read(self, metric: str, tracks: Ints) -> Iterator[Entries]:
-        """A value without a place moves from the root to its track's home, such as a launch's kernel."""
-        homes = self.profile.tracks.homes
         for part in self.profile.parts_of(metric):
-            for track, context, value in self.profile.values.blocks(part, tracks):
-                placed = context if homes is None else np.where(context == ROOT, homes[track], context)
-                yield Entries(track, placed, value)
+            yield from map(self.profile.tracks.placed, self.profile.values.blocks(part, tracks))
 
 
 class _Level(NamedTuple):

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from whystall.analysis.scan import CELLS_IN_A_BLOCK
 from whystall.errors import ChoiceError, WhystallError
-from whystall.profile import ROOT, Entries, Profile, Subject, Tracks
-from whystall.profile.arrays import Ints
+from whystall.profile import Entries, Profile, Subject, Tracks
+from whystall.profile.arrays import Ints, sum_by
 from whystall.symbols.names import short_name
 
 # In "rank=0-3,8,thread=0", only the comma before a label and its `=` starts another condition.
@@ -125,14 +126,17 @@ def merge_tracks(profile: Profile, tracks: Ints, label: str) -> Profile:
 
 def sum_tracks(profile: Profile, groups: Sequence[Ints], labels: Sequence[Mapping[str, str]]) -> Profile:
     """Make a profile with one track for each group. It serves only views, and so has no subjects."""
+    group_of = np.full(len(profile.tracks), -1)
+    members = np.concatenate(groups)
+    group_of[members] = np.repeat(np.arange(len(groups)), list(map(len, groups)))
     metrics = {
-        name: replace(metric, measured=np.array([metric.measured[group].any() for group in groups]))
+        name: replace(
+            metric,
+            measured=sum_by(group_of[members], metric.measured[members].astype(float), len(groups)) > 0,
+        )
         for name, metric in profile.metrics.items()
     }
-    values = _SummedValues(profile, groups)
-    group_of = np.full(len(profile.tracks), -1)
-    for number, group in enumerate(groups):
-        group_of[group] = number
+    values = _SummedValues(profile, groups, group_of)
     unplaced_callees = {
         metric: entries._replace(track=group_of[entries.track]).select(group_of[entries.track] >= 0)
         for metric, entries in profile.unplaced_callees.items()
@@ -154,12 +158,13 @@ class _SummedValues:
 
     profile: Profile
     groups: Sequence[Ints]
+    group_of_track: Ints
 
     def blocks(self, metric: str, tracks: Ints) -> Iterator[Entries]:
-        homes = self.profile.tracks.homes
-        for summed_track in tracks.tolist():
-            blocks = list(self.profile.values.blocks(metric, self.groups[summed_track]))
-            track, context, value = Entries.joined(blocks)
-            if homes is not None:
-                context = np.where(context == ROOT, homes[track], context)
-            yield Entries(np.full_like(track, summed_track), context, value)
+        groups = [self.groups[summed_track] for summed_track in tracks.tolist()]
+        # Small groups are read together, since each reading takes time however little it gives.
+        step = max(CELLS_IN_A_BLOCK // len(self.profile.contexts) // max(map(len, groups), default=1), 1)
+        for start in range(0, len(groups), step):
+            members = np.sort(np.concatenate(groups[start : start + step]))
+            entries = Entries.joined(list(self.profile.values.blocks(metric, members)))
+            yield self.profile.tracks.placed(entries)._replace(track=self.group_of_track[entries.track])

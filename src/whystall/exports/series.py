@@ -133,10 +133,7 @@ class AdditiveMetrics:
         nonzero = Entries.joined(list(profile.values.blocks(member, measured)) if len(measured) else [])
         idle = np.setdiff1d(measured, nonzero.track)
         zeros = Entries(idle, np.full(len(idle), ROOT), np.zeros(len(idle)))
-        entries = Entries.joined([nonzero, zeros])
-        if profile.tracks.homes is not None:
-            homes = profile.tracks.homes[entries.track]
-            entries = entries._replace(context=np.where(entries.context == ROOT, homes, entries.context))
+        entries = profile.tracks.placed(Entries.joined([nonzero, zeros]))
         cause = Cause(name=member.removeprefix(_without_cause(member)).removeprefix("."))
         return Series(metric, cause, self._subjects.of(member, entries), *entries)
 

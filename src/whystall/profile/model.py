@@ -21,7 +21,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from whystall.profile.arrays import Floats, Ints, Mask
-from whystall.profile.contexts import Contexts
+from whystall.profile.contexts import ROOT, Contexts
 from whystall.profile.diagnosis import Diagnosis
 from whystall.profile.events import Event
 from whystall.profile.spans import Spans
@@ -126,6 +126,14 @@ class Tracks:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def placed(self, entries: Entries) -> Entries:
+        """Move each value without a place from the root to its track's home, such as a launch's kernel."""
+        if self.homes is None:
+            return entries
+        return entries._replace(
+            context=np.where(entries.context == ROOT, self.homes[entries.track], entries.context)
+        )
 
     @cached_property
     def is_sum(self) -> Mask:

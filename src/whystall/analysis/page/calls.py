@@ -10,7 +10,7 @@ import numpy as np
 
 from whystall.analysis.metrics import seconds_in
 from whystall.analysis.page.results import Calls, CallTable, Edges
-from whystall.analysis.page.spreads import rounded, spread_over
+from whystall.analysis.page.spreads import JoinedViews, rounded, spread_over
 from whystall.analysis.scan import Costs, Scanner
 from whystall.analysis.views.call_trees import callers, top_down
 from whystall.analysis.views.flat import flat
@@ -45,7 +45,7 @@ def list_calls(scanner: Scanner, metric: str, populations: Mapping[str, Scanner]
         return None
     unit, scale = _shown_unit(profile.metrics[profile.parts_of(metric)[0]].unit, total)
     populations = {noun: each for noun, each in populations.items() if _has_several(each, metric)}
-    builder = _TableBuilder(scanner, metric, next(iter(populations.values()), None), scale)
+    builder = _TableBuilder(scanner, metric, scale)
     function_costs = scanner.function_costs(metric)
     functions = _flat(profile.contexts, function_costs)
     layouts = {
@@ -53,19 +53,26 @@ def list_calls(scanner: Scanner, metric: str, populations: Mapping[str, Scanner]
         "callers": _callers(profile.contexts, function_costs, len(call_costs), functions[0]),
         "flat": functions,
     }
-    views = {name: builder.table(*each, is_top_down=name == "top-down") for name, each in layouts.items()}
-    rows = {name: layout for name, (layout, _) in layouts.items()}
+    statistics, spreads = defaultdict[str, dict[str, list[float]]](dict), []
+    if populations:
+        joined = JoinedViews({name: layout for name, (layout, _) in layouts.items()})
+        statistics |= _statistics(next(iter(populations.values())), metric, joined, scale)
+        spreads = [
+            spread_over(each, noun, metric, joined, scale, is_in_tables=number == 0)
+            for number, (noun, each) in enumerate(populations.items())
+            if not profile.summary
+        ]
+    views = {
+        name: builder.table(*each, statistics[name], is_top_down=name == "top-down")
+        for name, each in layouts.items()
+    }
     edges, strings = builder.edges(), list(builder.strings)
     names = sorted({name for table in views.values() for name in table.name})
     return Calls(
         metric=metric,
         unit=unit,
         total=total * scale,
-        spreads=[
-            spread_over(each, noun, metric, rows, scale, is_in_tables=number == 0)
-            for number, (noun, each) in enumerate(populations.items())
-            if not profile.summary
-        ],
+        spreads=spreads,
         edges=edges,
         strings=strings,
         short_names={n: short for n in names if (short := shortened(strings[n])) != strings[n]},
@@ -147,12 +154,13 @@ def _flat(contexts: Contexts, costs: Costs) -> tuple[Layout, str | None]:
 class _TableBuilder:
     """Gives layouts their values. All its tables index one list of strings."""
 
-    def __init__(self, scanner: Scanner, metric: str, population: Scanner | None, scale: float) -> None:
+    def __init__(self, scanner: Scanner, metric: str, scale: float) -> None:
         self._scanner, self._metric, self._scale = scanner, metric, scale
-        self._population = population
         self.strings = defaultdict[str, int](count().__next__)
 
-    def table(self, layout: Layout, note: str | None, *, is_top_down: bool = False) -> CallTable:
+    def table(
+        self, layout: Layout, note: str | None, statistics: dict[str, list[float]], *, is_top_down: bool
+    ) -> CallTable:
         contexts, costs = self._scanner.profile.contexts, self._scanner.costs(self._metric)
         values = RowValues(self._scanner, layout, Definitions(self._scanner.profile, self._metric, {}))
         # The flame graph draws the top-down view, whose rows must fit into the total.
@@ -174,7 +182,7 @@ class _TableBuilder:
             exclusive=rounded(layout.exclusive(costs) * self._scale, _SPARE_DIGITS).tolist(),
             folded=[n for n, row in enumerate(layout.rows) if row.folded],
             estimated=np.flatnonzero(layout.estimated_paths(contexts, is_top_down=is_top_down)).tolist(),
-            statistics=self._statistics(layout),
+            statistics=statistics,
             cut=[n for n, row in enumerate(layout.rows) if row.is_cut],
             note=note,
         )
@@ -198,17 +206,22 @@ class _TableBuilder:
         )
         return Edges(caller, callee, rounded(of_callee[kept]).tolist(), rounded(of_caller[kept]).tolist())
 
-    def _statistics(self, layout: Layout) -> dict[str, list[float]]:
-        if self._population is None:
-            return {}
-        definitions = Definitions(self._population.profile, self._metric, {})
-        columns = RowValues(self._population, layout, definitions).statistics(self._metric)
-        factor = np.where(layout.lacks_inclusive, np.nan, 1)
-        return {
-            name: rounded(columns[name] * (factor if name == "cv" else factor * self._scale)).tolist()
-            for name in _STATISTICS
-            if not np.isnan(columns[name]).all()
+
+def _statistics(
+    population: Scanner, metric: str, joined: JoinedViews, scale: float
+) -> dict[str, dict[str, list[float]]]:
+    """Give each view's statistics. One that is unknown for all of a view's rows is left out."""
+    values = RowValues(population, joined.distinct, Definitions(population.profile, metric, {}))
+    columns = {name: values.statistics(metric)[name][joined.distinct_row] for name in _STATISTICS}
+    factor = np.where(joined.is_known, 1, np.nan)
+    return {
+        view: {
+            name: rounded(column[rows] * factor[rows] * (1 if name == "cv" else scale)).tolist()
+            for name, column in columns.items()
+            if not np.isnan(column[rows]).all()
         }
+        for view, rows in joined.rows_of_view.items()
+    }
 
 
 def _is_outermost(contexts: Contexts, frames: Ints, groups: Ints) -> Mask:

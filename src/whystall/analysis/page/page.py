@@ -12,10 +12,12 @@ from msgspec.structs import replace
 
 from whystall import profile as model
 from whystall.analysis.diff.results import Diff
+from whystall.analysis.kernel.evidence import KernelEvidence
 from whystall.analysis.page.calls import list_calls
 from whystall.analysis.page.results import Calls, DiffPage, Page, SourceFile
 from whystall.analysis.page.streams import MAX_BOXES, lay_out_streams
-from whystall.analysis.population import Load, all_populations, scan_members, work_contexts
+from whystall.analysis.population import all_populations, scan_members
+from whystall.analysis.program import Program
 from whystall.analysis.pruning import Limits, prune
 from whystall.analysis.report import ReportRequest, examine
 from whystall.analysis.results import Breakdown, Cause, Line, Place, Report, Subject
@@ -54,7 +56,7 @@ def build_page(
     # The rows for the rest come last, since the page counts only the subjects that can be chosen.
     with_evidence.sort(key=lambda pair: pair[0].folded > 0)
     subjects = [subject for subject, _ in with_evidence]
-    calls = [_calls(each.profile, each.subject, row, workers, request.per) for row, each in with_evidence]
+    calls = [_calls(each, row, workers) for row, each in with_evidence]
     max_boxes = sys.maxsize // MAX_BOXES if limit == 0 else MAX_BOXES // max(len(examination.timelines), 1)
     streams = [
         lay_out_streams(each.gpu, max_boxes)
@@ -135,22 +137,27 @@ def _with_functions(cause: Cause) -> Cause:
 
 
 def _calls(
-    profile: model.Profile, origin: model.Subject, subject: Subject, workers: Workers | None, per: str | None
+    evidence: Timeline | KernelEvidence | Program, subject: Subject, workers: Workers | None
 ) -> Calls | None:
+    profile, origin, metric = evidence.profile, evidence.subject, subject.line_metric
     # A kernel inside a call tree is among the calls of its program.
-    if subject.folded or subject.line_metric is None or origin.roots is not None:
+    if subject.folded or metric is None or origin.roots is not None:
         return None
+    if isinstance(evidence, Program):
+        return list_calls(evidence.scanner, metric, _populations(evidence, subject))
     if origin.kind == "kernel":
         scanner = Scanner(profile, np.union1d(origin.tracks, sums_of(profile.tracks, origin.tracks)), workers)
-        return list_calls(scanner, subject.line_metric, {"launches": scanner})
-    scanner = Scanner(profile, origin.tracks, workers)
-    if subject.population:
-        load = Load(scanner, subject.line_metric, work_contexts(profile.contexts))
-        populations = {each.name: scan_members(scanner, each) for each in all_populations(load, per)}
-        return list_calls(scanner, subject.line_metric, populations)
+        return list_calls(scanner, metric, {"launches": scanner})
+    return list_calls(Scanner(profile, origin.tracks, workers), metric, {})
+
+
+def _populations(program: Program, subject: Subject) -> dict[str, Scanner]:
+    scanner, per = program.scanner, program.per
+    if subject.population and program.load:
+        return {each.name: scan_members(scanner, each) for each in all_populations(program.load, per)}
     # Without a population, threads that run side by side are one that works and its helpers.
-    has_spread = per is None and (profile.summary or not origin.has_parallel_tracks)
-    return list_calls(scanner, subject.line_metric, {"tracks": scanner} if has_spread else {})
+    has_spread = per is None and (program.profile.summary or not program.subject.has_parallel_tracks)
+    return {"tracks": scanner} if has_spread else {}
 
 
 def _lines_shown(subjects: Sequence[Subject], calls: Sequence[Calls | None]) -> dict[str, set[int]]:

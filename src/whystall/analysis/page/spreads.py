@@ -12,7 +12,7 @@ import numpy as np
 from whystall.analysis.page.results import Curve, Spread, ViewSpread
 from whystall.analysis.scan import Scanner
 from whystall.analysis.selection import distinct_labels
-from whystall.analysis.views.layout import Layout
+from whystall.analysis.views.layout import NO_CONTEXTS, Layout, LayoutRow
 from whystall.profile.arrays import Floats, Ints
 
 MAX_POINTS = 128
@@ -21,46 +21,71 @@ _FIRST_POINTS = 16
 _MAX_POINTS_IN_PAGE, _MAX_CELLS = 120_000, 20_000_000
 
 
+class JoinedViews:
+    """The rows of all views one after another, so that one pass over the members serves them all.
+
+    Most rows of the callers view stand for the same calls as another row, and are computed only once.
+    """
+
+    def __init__(self, layouts: Mapping[str, Layout]) -> None:
+        self.rows_of_view: dict[str, slice] = {}
+        distinct, numbers = dict[object, tuple[int, LayoutRow]](), list[int]()
+        for view, layout in layouts.items():
+            self.rows_of_view[view] = slice(len(numbers), len(numbers) + len(layout.rows))
+            for row in layout.rows:
+                key = (
+                    row.subtrees.tobytes(),
+                    row.without_subtrees.tobytes(),
+                    row.folded,
+                    row.call_site is None,
+                )
+                numbers.append(distinct.setdefault(key, (len(distinct), row))[0])
+        self.distinct = Layout([row for _, row in distinct.values()], NO_CONTEXTS)
+        """This gives only inclusive values."""
+        self.distinct_row = np.array(numbers, np.int64)
+        self.is_known = ~np.concatenate([layout.lacks_inclusive for layout in layouts.values()])
+
+
 def spread_over(
     members: Scanner,
     noun: str,
     metric: str,
-    layouts: Mapping[str, Layout],
+    joined: JoinedViews,
     scale: float,
     *,
     is_in_tables: bool,
 ) -> Spread:
-    """`members` has one track for each. One pass over them serves all the views.
+    """`members` has one track for each.
 
     If the views' own statistics are across these members, the least, mean and most are not given twice.
     """
     tracks = members.measured(metric)
-    rows = [row for layout in layouts.values() for row in layout.rows]
-    joined = Layout(rows, np.zeros(0, np.int64))
-    is_known = ~joined.lacks_inclusive
-    mean = joined.inclusive(members.costs(metric)) / len(tracks)
+    layout, distinct_row, is_known = joined.distinct, joined.distinct_row, joined.is_known
+    mean = layout.inclusive(members.costs(metric))[distinct_row] / len(tracks)
     positions = _positions(len(tracks))
     room = min(_MAX_POINTS_IN_PAGE // len(positions), _MAX_CELLS // len(tracks), int(is_known.sum()))
     largest = np.sort(np.argsort(-np.where(is_known, mean, -np.inf), kind="stable")[:room])
-    extremes = members.extremes(metric, joined.inclusive, joined.cells, largest)
+    whole, curve_of = np.unique(distinct_row[largest], return_inverse=True)
+    extremes = members.extremes(metric, layout.inclusive, layout.cells, whole)
+    least, most, top = (column[distinct_row] for column in (extremes.min, extremes.max, extremes.top))
 
     order = np.argsort(-extremes.values, axis=1, kind="stable")[:, positions]
-    values = rounded(np.take_along_axis(extremes.values, order, axis=1) * scale)
+    values = rounded(np.take_along_axis(extremes.values, order, axis=1) * scale)[curve_of]
     # Only members that the page mentions need their names in it.
-    named = np.unique(np.concatenate([extremes.top, order.ravel()]))
-    top, order = np.searchsorted(named, extremes.top), np.searchsorted(named, order)
+    named = np.unique(np.concatenate([top, order.ravel()]))
+    top, order = np.searchsorted(named, top), np.searchsorted(named, order)[curve_of]
     names = distinct_labels([members.profile.tracks.labels[track] for track in tracks.tolist()])
-    columns = {} if is_in_tables else {"min": extremes.min, "mean": mean, "max": extremes.max}
+    columns = {} if is_in_tables else {"min": least, "mean": mean, "max": most}
     columns = {name: rounded(np.where(is_known, each * scale, np.nan)) for name, each in columns.items()}
 
-    views, start = {}, 0
-    for view, layout in layouts.items():
-        own = slice(start, start + len(layout.rows))
+    views = {}
+    for view, own in joined.rows_of_view.items():
         with_curve = np.flatnonzero((own.start <= largest) & (largest < own.stop)).tolist()
-        curves = {largest.item(n) - start: Curve(values[n].tolist(), order[n].tolist()) for n in with_curve}
+        curves = {
+            largest.item(n) - own.start: Curve(values[n].tolist(), order[n].tolist()) for n in with_curve
+        }
         statistics = {name: each[own].tolist() for name, each in columns.items()}
         views[view] = ViewSpread(statistics, top[own].tolist(), curves)
-        start = own.stop
     return Spread(noun, len(tracks), [names[member] for member in named.tolist()], positions.tolist(), views)
 
 

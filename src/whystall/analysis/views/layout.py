@@ -80,7 +80,10 @@ class Layout:
         ]
 
     def inclusive(self, costs: Costs) -> Floats:
-        return self._subtrees.sum(costs.inclusive) + self._without_subtrees.sum(costs.exclusive)
+        sums = self._subtrees.sum(costs.inclusive)
+        if len(self._without_subtrees.contexts):
+            sums += self._without_subtrees.sum(costs.exclusive)
+        return sums
 
     def exclusive(self, costs: Costs) -> Floats:
         """A folded row without members stands for whole subtrees, whose cost no other row shows."""
@@ -115,13 +118,16 @@ class _ContextLists:
     def __init__(self, lists: Sequence[Ints]) -> None:
         self.contexts = np.concatenate([NO_CONTEXTS, *lists])
         lengths = np.array([len(contexts) for contexts in lists], dtype=np.int64)
-        self._has_any = lengths > 0
-        self._starts = (np.cumsum(lengths) - lengths)[self._has_any]
+        starts, is_long = np.cumsum(lengths) - lengths, lengths > 1
+        # Most rows of a tree have one context, and `reduceat` is slow for those.
+        self._firsts, self._empty_rows = np.append(self.contexts, 0)[starts], np.flatnonzero(lengths == 0)
+        self._long_rows, self._in_long_rows = np.flatnonzero(is_long), self.contexts[is_long.repeat(lengths)]
+        self._starts = np.cumsum(lengths[is_long]) - lengths[is_long]
 
     def sum(self, values: Floats) -> Floats:
-        sums = np.zeros((len(self._has_any), *values.shape[1:]))
-        if len(self.contexts):
-            sums[self._has_any] = np.add.reduceat(values[self.contexts], self._starts)
+        sums: Floats = values[self._firsts]
+        sums[self._empty_rows] = 0
+        sums[self._long_rows] = np.add.reduceat(values[self._in_long_rows], self._starts)
         return sums
 
 

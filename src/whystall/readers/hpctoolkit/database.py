@@ -169,15 +169,24 @@ class _StreamedValues:
         self._metrics = metrics
 
     def blocks(self, metric: str, tracks: Ints) -> Iterator[Entries]:
-        block, size = [], 0
+        block, size = {}, 0
         for track in tracks.tolist():
-            contexts, values = self._metrics[metric].read_track(track)
-            block.append(Entries(np.broadcast_to(track, len(values)), contexts, values))
+            _, values = block[track] = self._metrics[metric].read_track(track)
             size += len(values) + 1
             if size >= _BLOCK_ENTRIES:
-                yield Entries.joined(block)
-                block, size = [], 0
-        yield Entries.joined(block)
+                yield _entries(block)
+                block, size = {}, 0
+        if block:
+            yield _entries(block)
+
+
+def _entries(by_track: Mapping[int, tuple[Ints, Floats]]) -> Entries:
+    contexts, values = zip(*by_track.values(), strict=True)
+    if len(by_track) == 1:
+        # A large track needs no copy, and no memory for its number.
+        return Entries(np.broadcast_to(list(by_track), len(values[0])), contexts[0], values[0])
+    tracks = np.repeat(list(by_track), list(map(len, values)))
+    return Entries(tracks, np.concatenate(contexts), np.concatenate(values))
 
 
 _Factors: TypeAlias = Mapping[str, float]
