@@ -110,6 +110,8 @@ def _notes_on_times(diff: Diff, limit: float) -> Iterator[str]:
         elif _never_had_a_time(change):
             yield f"--fail-over did not judge {name}, which has no time."
     total = diff.kernel_total
+    if total and total.is_same_part:
+        yield "--fail-over judged the launches that both sides have, which are only a part of their runs."
     if total and total.speedup:
         return
     if total:

@@ -55,6 +55,8 @@ def describe_total(diff: Diff) -> str | None:
     sentences = [f"All kernels together. {_describe_time(total)}"]
     if total.launches_before and total.launches_after and total.launches_before != total.launches_after:
         sentences.append(f"Launches: {total.launches_before:,} → {total.launches_after:,}.")
+    if total.is_same_part:
+        sentences.append("Each side has only a part of its run, but the launches are the same.")
     if total.untimed_launches and _has_times(total):
         untimed = words.plural(total.untimed_launches, "launch", "es")
         sentences.append(f"For {untimed} without a duration, the kernel's mean is counted.")

@@ -10,6 +10,7 @@ from tests.analysis.diff.runs import kernel, launches, samples, stat
 from tests.builders.calls import calls
 from tests.builders.counts import intervals, slots
 from tests.results import only
+from whystall.analysis.gates import diff_failures, diff_notes
 from whystall.profile import ProfileWarning
 
 
@@ -111,6 +112,23 @@ def test_a_part_of_a_run_is_only_a_lower_bound(save, cut_sides, launches_after, 
         partial(after) if "after" in cut_sides else after,
     )
     assert (change.subjects[0].verdict, change.kernel_total.verdict) == ("same", verdict)
+
+
+def test_two_runs_that_failed_after_the_same_launches_are_compared(save):
+    def failed(*kernels):
+        profile = whystall.read(save([kernel(*each) for each in kernels]))
+        return replace(profile, warnings=[ProfileWarning("partial-run", "app ended with exit status 1.")])
+
+    before = failed(("a", 300), ("b", 100))
+    change = whystall.diff(before, failed(("a", 100), ("b", 100)))
+    total = change.kernel_total
+    assert (total.verdict, total.speedup, total.is_same_part) == ("faster", approx(2), True)
+    assert "Each side has only a part of its run" in " ".join(str(change).split())
+    assert diff_failures(change, set(), 5) == []
+    assert "only a part of their runs" in diff_notes(change, set(), 5)[0]
+    # A run that fails sooner has not become faster.
+    total = whystall.diff(before, failed(("a", 300))).kernel_total
+    assert (total.verdict, total.is_same_part) == ("unknown", False)
 
 
 def test_a_program_that_was_cut_short_is_not_faster(save):

@@ -109,6 +109,8 @@ class KernelTotal(Struct, frozen=True, kw_only=True):
     launches_after: int | None
     untimed_launches: int
     """This is how many launches on both sides have no duration. Each counts as the mean of its kernel."""
+    is_same_part: bool = False
+    """Both sides have only a part of their runs, but the same launches, so the verdict is of those."""
     speedup: float | None
     verdict: Verdict
     unknown_because: str | None

@@ -83,20 +83,31 @@ def judge_total(
     old, new = (sum(kernel.total_seconds for kernel in kernels) or None for kernels in (before, after))
     old_launches, new_launches = _total_launches(before), _total_launches(after)
     noise = _noise_of_total(noises) or _noise_without_repeats(Pair(before[0], after[0]))
+    is_cut = [any(kernel.is_partial for kernel in kernels) for kernels in (before, after)]
+    is_same_part = all(is_cut) and _have_same_launches(before, after, [pair for pair, _ in noises])
+    is_old_partial, is_new_partial = (False, False) if is_same_part else is_cut
     if any(side.is_in_call_tree for side in (*before, *after)):
         judgement = Judgement(None, "unknown", _GPU_TIME_ONLY)
     elif old and new:
         jitter = _JITTER_SECONDS * min(old_launches or 1, new_launches or 1)
-        judgement = _judge(old / new, noise, is_within_jitter=abs(new - old) <= jitter)
-        judgement = _allow_for_partial_runs(judgement, _lacks_launches(before), _lacks_launches(after))
+        judgement = _allow_for_partial_runs(
+            _judge(old / new, noise, is_within_jitter=abs(new - old) <= jitter),
+            is_old_partial or _lacks_times(before),
+            is_new_partial or _lacks_times(after),
+        )
+    elif all(kernel.total_cycles for kernel in (*before, *after)):
+        old_cycles, new_cycles = (sum(each.total_cycles for each in kernels) for kernels in (before, after))
+        judgement = _judge(old_cycles / new_cycles, noise, is_within_jitter=False)
+        judgement = _allow_for_partial_runs(judgement, is_old_partial, is_new_partial)
     else:
-        judgement = _judge_total_cycles(before, after, noise)
+        judgement = _NO_TIME
     return KernelTotal(
         seconds_before=old,
         seconds_after=new,
         launches_before=old_launches,
         launches_after=new_launches,
         untimed_launches=sum(int(np.isnan(side.times).sum()) for side in (*before, *after)),
+        is_same_part=is_same_part and judgement.speedup is not None,
         speedup=judgement.speedup,
         verdict=judgement.verdict,
         unknown_because=judgement.unknown_because,
@@ -143,16 +154,12 @@ def _judge(speedup: float, noise: Noise, *, is_within_jitter: bool) -> Judgement
     return Judgement(speedup, "unknown", f"The noise is too wide to tell. {remedy}.")
 
 
-def _judge_total_cycles(before: Sequence[Side], after: Sequence[Side], noise: Noise) -> Judgement:
-    if not all(kernel.total_cycles for kernel in (*before, *after)):
-        return _NO_TIME
-    old, new = (sum(kernel.total_cycles for kernel in kernels) for kernels in (before, after))
-    is_old_partial, is_new_partial = (
-        any(kernel.is_partial for kernel in kernels) for kernels in (before, after)
-    )
-    return _allow_for_partial_runs(
-        _judge(old / new, noise, is_within_jitter=False), is_old_partial, is_new_partial
-    )
+def _have_same_launches(before: Sequence[Side], after: Sequence[Side], pairs: Sequence[Pair]) -> bool:
+    """Two runs that failed after the same launches got equally far, which their exit status cannot show."""
+    counts = [
+        (pair.before.result.launches, pair.after.result.launches) for pair in pairs if pair.before.evidence
+    ]
+    return len(counts) == len(before) == len(after) and all(old and old == new for old, new in counts)
 
 
 def _allow_for_partial_runs(judgement: Judgement, is_old_partial: bool, is_new_partial: bool) -> Judgement:
@@ -171,8 +178,8 @@ def _total_launches(kernels: Sequence[Side]) -> int | None:
     return sum(counts) if all(counts) else None
 
 
-def _lacks_launches(kernels: Sequence[Side]) -> bool:
-    return any(kernel.is_partial or kernel.seconds is None for kernel in kernels)
+def _lacks_times(kernels: Sequence[Side]) -> bool:
+    return any(kernel.seconds is None for kernel in kernels)
 
 
 def _noise_of_total(noises: Sequence[tuple[Pair, Noise]]) -> Noise | None:
