@@ -5,6 +5,7 @@ import pytest
 from tests.builders.bursts import bursts, diagnosed
 from tests.builders.launches import Launch, stalled_kernel, timing
 from tests.builders.saved import saved_bytes
+from whystall.analysis.results import Gain
 from whystall.reports import words
 
 
@@ -27,3 +28,16 @@ def test_a_report_without_findings_says_so(save, command):
     pytest.importorskip("iced_x86")
     profile = diagnosed(["addq $8,%rax", "jne .+2"], bursts(lambda _: [0, 1]))
     assert "No rule has advice" in command(save(saved_bytes(profile)))
+
+
+@pytest.mark.parametrize(
+    ("gain", "clause"),
+    [
+        (Gain(0.7, 0.83), "a fix saves about 70%, at most 83%"),
+        (Gain(0, 0.2, "replayed"), "a fix saves nothing as things are"),
+        (Gain(None, 0.2, "replayed"), "a fix saves at most 20%"),
+        (Gain(None, None, "replayed"), "gain unknown"),
+    ],
+)
+def test_an_unknown_gain_is_not_called_nothing(gain, clause):
+    assert words.gain_of_a_fix(gain) == clause

@@ -170,6 +170,13 @@ class Population(Struct, frozen=True):
     functions: list[FunctionSpread]
 
 
+class SteadyGain(Struct, frozen=True):
+    """What a fix would save after a timeline's warm-up, as fractions of the time after it."""
+
+    expected: float | None
+    at_most: float | None
+
+
 class Gain(Struct, frozen=True):
     """What a fix would save, as fractions of the subject's time."""
 
@@ -177,6 +184,12 @@ class Gain(Struct, frozen=True):
     at_most: float | None
     method: Literal["replayed", "estimated"] = "estimated"
     """A replayed gain comes from timing the simulated kernel again with the fault removed."""
+    steady: SteadyGain | None = None
+
+    @property
+    def headline(self) -> "Gain | SteadyGain":
+        """A longer run repeats only what follows the warm-up, so that gain is the one to act on."""
+        return self.steady or self
 
 
 class Together(Struct, frozen=True):

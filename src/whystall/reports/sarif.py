@@ -88,7 +88,7 @@ def _result(result: _Result, rule_index: int) -> dict[str, Any]:
     return {
         "ruleId": finding.rule,
         "ruleIndex": rule_index,
-        "level": "warning" if (finding.gain.expected or 0) >= _MIN_GAIN_OF_A_WARNING else "note",
+        "level": "warning" if (finding.gain.headline.expected or 0) >= _MIN_GAIN_OF_A_WARNING else "note",
         "message": _message(
             f"{finding.title} in {subject}: {words.gain(finding.gain)}. {finding.evidence} {finding.fix}"
         ),

@@ -19,8 +19,15 @@ _COUNT_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _MAX_INDICATORS_OF_A_FAMILY = 3
 _MIN_WRAP_WIDTH = 40
+# A smaller gain would be written as 0%.
+_MIN_GAIN = 0.005
 _FINAL_NUMBER = re.compile(r"_[0-9]{1,6}\Z")
 _UNBREAKABLE_SPACE = "\0"
+_LINE_METRIC_NAMES = {
+    "warp_instructions": "instructions executed",
+    "latency": "latency from issue to completion, which is not lost time",
+    "threads_reached": "lanes that reach them",
+}
 RESOURCE_NAMES = {"dram": "DRAM", "l2": "L2", "l1": "L1"}
 
 
@@ -79,19 +86,32 @@ def place(file: str | None, line: int | None, function: str | None = None) -> st
 
 
 def gain(estimate: Gain) -> str:
-    """Write what a fix saves, as in "saves about 70%, at most 83%"."""
-    expected, at_most = estimate.expected, estimate.at_most
-    if at_most is not None and at_most < (0.01 if 0 < (expected or 0) < 0.005 else 0.005):
-        return "saves under 1%"
-    if estimate.method == "replayed" and not (expected or 0) >= 0.005:
-        return "saves nothing as things are"
+    """Write what a fix saves, as in "saves about 70%, at most 83%". After a warm-up, say what that is of."""
+    expected, at_most = estimate.headline.expected, estimate.headline.at_most
+    whole = " of the time after the warm-up" if estimate.steady else ""
+    if at_most is not None and at_most < (0.01 if 0 < (expected or 0) < _MIN_GAIN else _MIN_GAIN):
+        return f"saves under 1%{whole}"
+    if estimate.method == "replayed" and expected is not None and expected < _MIN_GAIN:
+        return f"saves nothing{whole} as things are"
     # Rounded to 100%, an estimate would promise a kernel that takes no time, and a bound would say nothing.
     parts = []
     if expected is not None:
-        parts.append("little" if expected < 0.005 else f"about {min(expected, 0.99):.0%}")
-    if at_most is not None and at_most < 0.995:
+        parts.append("little" if expected < _MIN_GAIN else f"about {min(expected, 0.99):.0%}")
+    if at_most is not None and at_most < 1 - _MIN_GAIN:
         parts.append(f"at most {at_most:.0%}")
-    return f"saves {', '.join(parts)}" if parts else "gain unknown"
+    return ", ".join([f"saves {parts[0]}{whole}", *parts[1:]]) if parts else "gain unknown"
+
+
+def gain_of_a_fix(estimate: Gain) -> str:
+    """Write the gain as a clause."""
+    phrase = gain(estimate)
+    return f"a fix {phrase}" if phrase.startswith("saves") else phrase
+
+
+def is_worthwhile(estimate: Gain) -> bool:
+    """Tell whether a fix is known to save something, so that its gain may be shown as good news."""
+    expected, at_most = estimate.headline.expected, estimate.headline.at_most
+    return ((at_most or 0) if expected is None else expected) >= _MIN_GAIN
 
 
 def together(subject: Subject) -> str:
@@ -119,6 +139,26 @@ def length(subject: Subject) -> str:
     if subject.seconds and subject.core_share is not None:
         return f"{percent(subject.core_share)} of {duration(subject.seconds)}"
     return duration(subject.seconds) or (f"{subject.cycles:,} cycles" if subject.cycles else "")
+
+
+def facts(subject: Subject) -> list[str]:
+    """List a subject's device, launches, time and basis, as far as they are known."""
+    time = length(subject)
+    if subject.launches and subject.launches > 1 and subject.seconds:
+        time += f" in all, {duration(subject.seconds / subject.launches)} each"
+    launches = plural(subject.launches, "launch", "es") if subject.launches else ""
+    known = (subject.device, launches if subject.kind == "kernel" else "", time, subject.basis)
+    return [printable(fact) for fact in known if fact]
+
+
+def line_shares(subject: Subject) -> str:
+    """Say what the shares of lines are shares of."""
+    metric = subject.line_metric or ""
+    if metric == "samples" and subject.basis == "simulated":
+        return "share of warps' cycles"
+    if metric == "samples" and subject.counts.samples:
+        return f"share of {plural(subject.counts.samples, 'sample')}"
+    return f"share of {printable(_LINE_METRIC_NAMES.get(metric, metric))}"
 
 
 def launch_sites(subject: Subject) -> str:

@@ -284,6 +284,10 @@ def test_a_very_long_warm_up_does_not_hide_the_gain_in_the_steps(analyze):
         program.launch("gemm", 2000 if step else 900_000_000)
         program.wait()
         program.load(4000)
-    finding = findings(analyze(pytorch_trace(program)))["starved-loader"]
-    # Three quarters of the loader's 4 ms, in steps of 6 ms.
-    assert finding.evidence.endswith("Of the time after the warm-up, a fix saves about 50%.")
+    report = analyze(pytorch_trace(program))
+    gain = findings(report)["starved-loader"].gain
+    # Three quarters of the loader's 4 ms, in four steps of 6 ms after 900 s.
+    assert (gain.steady.expected, gain.steady.at_most) == approx((3 / 6, 4 / 6), abs=0.005)
+    assert gain.expected == approx(4 * 3 / 900_000, rel=0.01)
+    for shown in (str(report), report.to_markdown()):
+        assert "saves about 50% of the time after the warm-up, at most 67%" in shown

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 import whystall
-from tests.builders.launches import stalled_kernel
+from tests.builders.launches import ceilings, stalled_kernel
 from tests.builders.timelines import ALL_REDUCE, Program, pytorch_trace, training
 from tests.results import only, page_data, where
 from whystall.analysis.page.streams import lay_out_streams
@@ -132,6 +132,20 @@ def test_a_kernel_s_report_stands_under_it(as_json, command, save, tmp_path):
     assert as_json("top", *files)["total"] == 910_000
     command(*files, "-o", saved := tmp_path / "both.whystall")
     assert as_json(saved)["subjects"] == [gpu, kernel]
+
+
+def test_a_kernel_s_gain_after_a_warm_up_counts_only_the_launches_there(as_json, save):
+    program = Program()
+    for step in program.steps(5):
+        program.launch(GEMM, 1000 if step else 50_000)
+        program.launch("other", 3000 if step else 1_000_000)
+    launch = stalled_kernel(GEMM)
+    launch.metrics |= ceilings(dram=95)
+    gpu, kernel = as_json(save([launch]), save(pytorch_trace(program)))["subjects"]
+    own = kernel["findings"][0]["gain"]["at_most"]
+    gain = next(row["finding"]["gain"] for row in gpu["kernels"] if row["name"] == GEMM)
+    assert gain["steady"]["at_most"] == approx(own / 4, rel=0.01)
+    assert gain["at_most"] == approx(own * 54 / 1066, rel=0.01)
 
 
 def test_merged_boxes_keep_the_time_of_each_cause(save):

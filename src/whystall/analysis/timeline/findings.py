@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from whystall.analysis.results import Finding, Gain
+from whystall.analysis.results import Finding, Gain, SteadyGain
 from whystall.analysis.source_text import SourceText
 from whystall.analysis.timeline.evidence import GpuEvidence
 from whystall.analysis.timeline.host import MODEL, cause_numbers
@@ -26,7 +26,7 @@ _MIN_WITH_LAUNCHES = 0.2
 
 def find_advice(gpu: GpuEvidence, source: SourceText) -> list[Finding]:
     findings = (Evaluation(gpu, rule).finding(source) for rule in rules(MODEL))
-    return sorted(filter(None, findings), key=lambda finding: -(finding.gain.expected or 0))
+    return sorted(filter(None, findings), key=lambda finding: -(finding.gain.headline.expected or 0))
 
 
 def replayed_gain(
@@ -36,17 +36,23 @@ def replayed_gain(
     at_most: float | None,
     best: Change | None = None,
 ) -> Gain:
-    """Give the gain if one part of a change comes about, and its bound if another does."""
+    """Give the gain if one part of a change comes about, and its bound if another does.
+
+    The steady gain takes all of the change to lie after the warm-up.
+    """
     saved = None if expected is None else gpu.replay.saved(change, expected)
     bound = (
         None if at_most is None else max(gpu.replay.saved(best or change, at_most, is_bound=True), saved or 0)
     )
+
+    def parts_of(whole: float, digits: int = 4) -> tuple[float | None, float | None]:
+        first, second = (None if t is None else round(min(t / whole, 1), digits) for t in (saved, bound))
+        return first, second
+
+    length, steady_length = gpu.length or 1, max(gpu.work.last - gpu.steady_from, 1)
+    steady = SteadyGain(*parts_of(steady_length)) if len(gpu.steps.phases) else None
     # Beside a long warm-up, a large gain in the steps is a tiny part of the whole, and needs more digits.
-    digits = 4 + int(math.log10((gpu.length or 1) / max(gpu.work.last - gpu.steady_from, 1)))
-    expected, at_most = (
-        None if time is None else round(time / (gpu.length or 1), digits) for time in (saved, bound)
-    )
-    return Gain(expected, at_most, "replayed")
+    return Gain(*parts_of(length, 4 + int(math.log10(length / steady_length))), "replayed", steady)
 
 
 class Evaluation:
@@ -64,8 +70,6 @@ class Evaluation:
             return None
         gpu, (start, end) = self._gpu, self._worst_stretch()
         title, evidence, fix = self.case.describe(self.figure, self.phrases)
-        if len(gpu.steps.phases):
-            evidence += f" Of the time after the warm-up, a fix saves about {self.figure('gain'):.0%}."
         file, line, function = gpu.work.host.location(self._place)
         return Finding(
             rule=self._rule,
@@ -108,7 +112,7 @@ class Evaluation:
             "count_here": lambda: self._is_here.sum(),
             "part": lambda: amounts.sum() / self._steady_time,
             "part_here": lambda: amounts[self._is_here].sum() / max(amounts.sum(), 1),
-            "gain": lambda: (self._gain.expected or 0) * gpu.length / self._steady_time,
+            "gain": lambda: self._gain.headline.expected or 0,
             "capability": lambda: gpu.work.gpu.capability or math.nan,
             "has_operators": lambda: any(label.kind is SpanKind.OPERATOR for label in gpu.work.spans.labels),
             "has_steps": lambda: gpu.steps.total > 0,

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from whystall.analysis.results import KernelTime, Subject
+from whystall.analysis.results import Gain, KernelTime, Subject
 from whystall.analysis.scan import Scanner
 from whystall.analysis.timeline.call_tree import ELAPSED, GPU_TIME, KERNEL_LAUNCHES
 from whystall.analysis.timeline.evidence import GpuEvidence
 from whystall.analysis.timeline.findings import replayed_gain
 from whystall.analysis.timeline.replay import Change
 from whystall.hardware.span_names import has_trait
-from whystall.profile.arrays import Floats, sum_by
+from whystall.profile.arrays import Floats, Ints, sum_by
 from whystall.profile.spans import Label, SpanKind
 from whystall.symbols.names import distinct_short_names, short_name
 
@@ -93,6 +93,12 @@ def _with_report(kernel: KernelTime, report: Subject, gpu: GpuEvidence | None) -
         return kernel
     work, finding = gpu.work, report.findings[0]
     is_kernel = work.spans.by_label(lambda label: label.name == kernel.name, work.rows)
-    change = Change(work=(work.end - work.start) * is_kernel)
-    gain = replayed_gain(gpu, change, finding.gain.expected, finding.gain.at_most)
+
+    def gain_in(launches: Ints) -> Gain:
+        change = Change(work=(work.end - work.start) * launches)
+        return replayed_gain(gpu, change, finding.gain.expected, finding.gain.at_most)
+
+    gain = gain_in(is_kernel)
+    if gain.steady:
+        gain = replace(gain, steady=gain_in(is_kernel * (work.start >= gpu.steady_from)).steady)
     return replace(kernel, finding=replace(finding, gain=gain))

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from rich.text import Text
 
 from whystall.analysis.results import Subject
-from whystall.escaping import printable
 from whystall.profile import ProfileWarning
 from whystall.reports import words
 
@@ -45,12 +44,7 @@ def warning_lines(warnings: Iterable[ProfileWarning], width: int) -> Iterator[Te
 
 def title(subject: Subject, width: int) -> Text:
     """Give a subject's name with its device, launches, time and basis."""
-    time = words.length(subject)
-    if subject.launches and subject.launches > 1 and subject.seconds:
-        time += f" in all, {words.duration(subject.seconds / subject.launches)} each"
-    launches = words.plural(subject.launches, "launch", "es") if subject.launches else ""
-    facts = [subject.device, launches if subject.kind == "kernel" else "", time, subject.basis]
-    rest = "".join(f" · {printable(fact)}" for fact in facts if fact)
+    rest = "".join(f" · {fact}" for fact in words.facts(subject))
     name = words.clipped(subject.short_name, max(width - len(rest), 30))
     return Text.assemble((name, "bold"), words.clipped(rest, width - len(name)))
 

@@ -117,8 +117,7 @@ def _finding(
     if label == "uncovered":
         description += ": costs no more than before"
     elif label != "gone":
-        gain = words.gain(finding.gain)
-        description += f": a fix {gain}" if gain.startswith("saves") else f": {gain}"
+        description += f": {words.gain_of_a_fix(finding.gain)}"
     return Text.assemble(
         (label.ljust(label_width), _FINDING_STYLES[label]), words.clipped(description, width - label_width)
     )

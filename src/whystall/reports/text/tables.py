@@ -23,11 +23,6 @@ _CAUSE_HEADINGS = {
     "operating_system": "system",
     "unexplained": "unknown",
 }
-_LINE_METRIC_NAMES = {
-    "warp_instructions": "instructions executed",
-    "latency": "latency from issue to completion, which is not lost time",
-    "threads_reached": "lanes that reach them",
-}
 _LOSS_HEADING = "largest loss"
 _CELL_WIDTH, _MIN_NAME_WIDTH = 9, 20
 _EVENTS_BY_DEFAULT = 12
@@ -221,17 +216,10 @@ def hot_lines(subject: Subject, width: int) -> Iterator[Text]:
 
 
 def lines_heading(subject: Subject) -> Text:
-    """Say what the shares of lines are shares of."""
-    metric = subject.line_metric or ""
-    if metric == "samples" and subject.basis == "simulated":
-        whole = "warps' cycles"
-    elif metric == "samples" and subject.counts.samples:
-        whole = f"{subject.counts.samples:,} samples"
-    else:
-        whole = printable(_LINE_METRIC_NAMES.get(metric, metric))
+    whole = words.line_shares(subject)
     if any(row.blamed_share is not None for row in subject.lines):
         whole += f", as {'sampled' if subject.basis == 'measured' else 'spent'} and as blamed"
-    return Text.assemble(("lines", "bold"), (f" · share of {whole}", "dim"))
+    return Text.assemble(("lines", "bold"), (f" · {whole}", "dim"))
 
 
 def notable_waits(row: Line) -> list[Wait]:

@@ -17,7 +17,9 @@ _UNDER_KERNEL = " " * 11
 def with_most_to_gain(subjects: Sequence[Subject]) -> Subject:
     """Choose the one GPU to show in full. The kernels' reports stand under it in short."""
     gpus = (subject for subject in subjects if subject.kind == "timeline")
-    return max(gpus, key=lambda gpu: round(gpu.findings[0].gain.expected or 0, 2) if gpu.findings else -1)
+    return max(
+        gpus, key=lambda gpu: round(gpu.findings[0].gain.headline.expected or 0, 2) if gpu.findings else -1
+    )
 
 
 def gpu_table(gpus: Sequence[Subject], width: int) -> Iterator[Text]:
@@ -62,7 +64,7 @@ def in_short(gpu: Subject, width: int) -> list[Text]:
     parts = ", ".join(f"{name} {words.percent(shares.get(cause))}" for cause, name in _LEVEL_1.items())
     text = f"{gpu.short_name} over {words.duration(gpu.seconds)}: {parts}."
     for finding in gpu.findings[:1]:
-        text += f" {finding.title} [{finding.rule}]: a fix {words.gain(finding.gain)}."
+        text += f" {finding.title} [{finding.rule}]: {words.gain_of_a_fix(finding.gain)}."
     return wrapped_lines(text, width)
 
 
@@ -70,7 +72,8 @@ def _own_report(kernel: KernelTime, width: int) -> Iterator[Text]:
     yield from wrapped_lines(kernel.summary or "", width, "dim", _UNDER_KERNEL)
     if finding := kernel.finding:
         place = f", {words.place(finding.file, finding.line)}" if finding.line else ""
-        text = f"{finding.title}{place}. Of this GPU's time, a fix {words.gain(finding.gain)}."
+        whole = "On this GPU" if finding.gain.steady else "Of this GPU's time"
+        text = f"{finding.title}{place}. {whole}, {words.gain_of_a_fix(finding.gain)}."
         yield from wrapped_lines(text, width, "green", _UNDER_KERNEL)
 
 
