@@ -3,6 +3,7 @@
 import pytest
 
 from tests.browser.reading import card, open_tab, overflows, texts
+from tests.builders.calls import calls
 
 # This lists the texts whose contrast with the nearest background behind them is below WCAG's 4.5.
 FAINT_TEXTS = """() => {
@@ -97,3 +98,33 @@ def test_what_was_opened_stays_open(visit, demo):
     for tab in ("Causes", "Summary"):
         open_tab(page, tab)
     assert page.locator("details[open]").count() == 1
+
+
+def test_the_focus_goes_to_the_line_that_a_wait_leads_to(visit, demo):
+    page = visit(demo, "tab=source")
+    page.focus(".wait a")
+    page.keyboard.press("Enter")
+    assert page.evaluate(FOCUSED) == page.get_attribute("tr.chosen", "data-line")
+
+
+def test_a_line_without_cost_takes_the_focus_too(visit, write_page, database):
+    page = visit(write_page(database(calls({"main;1;solve;10;sweep;20": 8, "main;1;solve;12": 1}))), "tab=calls")
+    page.focus(".full-name a")
+    page.keyboard.press("Enter")
+    assert page.evaluate(FOCUSED) == page.get_attribute("tr.chosen", "data-line") == "10"
+
+
+def test_the_focus_stays_where_lines_are_unfolded(visit, demo):
+    page = visit(demo, "tab=source")
+    first = page.get_attribute(".fold button", "data-opens")
+    page.focus(".fold button")
+    page.keyboard.press("Enter")
+    assert page.evaluate("document.activeElement.dataset.line") == first
+
+
+def test_the_callers_are_in_sight_beside_a_deep_flame_graph(visit, write_page, database):
+    path = ";".join(f"f{depth};1" for depth in range(40))
+    page = visit(write_page(database(calls({path: list(range(1, 33))}))), "tab=calls")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    caller = page.locator(f"{card('Called by')} tr").first.bounding_box()
+    assert caller["y"] + caller["height"] < 720

@@ -1,12 +1,18 @@
 """The page of GPU kernels: from the cause to the line to the fix."""
 
 import pytest
+from msgspec.structs import replace
 
+import whystall
 from tests.analysis.diff.runs import kernel
 from tests.browser.reading import card, open_tab, rows, texts
 from tests.reports.test_html import roofline_launch
+from whystall.analysis.page.page import build_page
+from whystall.analysis.report import ReportRequest
 from whystall.analysis.results import Gain
+from whystall.analysis.source_text import SourceText
 from whystall.reports import words
+from whystall.reports.html.page import render
 from whystall.reports.words import gain
 
 
@@ -197,3 +203,21 @@ def test_each_fix_shows_the_tree_that_it_would_leave(visit, demo, kernels):
     ]
     drawn = page.locator(f"{fixes} tr").nth(1).locator("[data-cause=long_scoreboard]").get_attribute("title")
     assert drawn.endswith(words.percent(best["shares_after"]["long_scoreboard"]))
+
+
+def test_the_summary_has_the_duty_cycle_of_the_text_report(visit, demo, kernels):
+    shown = {row[0]: row[1] for row in rows(visit(demo), f"{card('Utilization')} tr")}
+    assert shown["duty cycle"] == words.percent(kernels[0]["duty_cycle"]["gated"])
+
+
+def test_only_a_gain_that_saves_something_is_green(visit, saved, tmp_path):
+    profile = whystall.read(saved)
+    page, _ = build_page(profile, ReportRequest(), SourceText(profile), None, None)
+    gains = [Gain(0.3, 0.5), Gain(0, 0.2, "replayed"), Gain(None, None)]
+    slow = page.subjects[0]
+    page.subjects[0] = replace(slow, findings=[replace(slow.findings[0], gain=each) for each in gains])
+    (path := tmp_path / "report.html").write_bytes(render(page))
+    shown = visit(path)
+    colours = shown.locator(".gain").evaluate_all("all => all.map((each) => getComputedStyle(each).color)")
+    assert texts(shown, ".gain")[1:] == ["saves nothing as things are", "gain unknown"]
+    assert colours[0] != colours[1] == colours[2]

@@ -95,7 +95,7 @@ def build_diff_page(diff: Diff, inputs: Sequence[str], profiles: Sequence[model.
     """`inputs` are the names of the files, and `profiles` what they hold."""
     pairs = diff.subjects
     topics = [cause.id for pair in pairs for cause in pair.causes]
-    topics += [finding.rule for pair in pairs for finding in (*pair.findings_gone, *pair.findings_new)]
+    topics += [finding.rule for pair in pairs for finding in (*pair.findings_new, *pair.findings_uncovered)]
     topics += [finding.rule for kernel in diff.only_after for finding in kernel.findings]
     devices = (", ".join(dict.fromkeys(filter(None, (s.device for s in each.subjects)))) for each in profiles)
     names = list(dict.fromkeys(inputs))

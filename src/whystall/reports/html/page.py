@@ -13,11 +13,12 @@ from importlib.resources import files
 import jinja2
 import msgspec
 from markupsafe import Markup
+from msgspec.structs import asdict, replace
 
 from whystall.analysis.diff.results import CauseChange, Comparison, RowChange, amounts
 from whystall.analysis.page.calls import shortened
 from whystall.analysis.page.results import DiffPage, Page, SourceFile
-from whystall.analysis.results import Subject
+from whystall.analysis.results import Finding, Gain, Subject
 from whystall.profile import Tuning
 from whystall.reports import changes, tunings, words
 from whystall.reports.highlighting import highlight
@@ -26,11 +27,16 @@ _FOLDER = files(__package__)
 _START_SCRIPT = 'import "page/main.js";'
 
 
+class _WordedGain(Gain, frozen=True):
+    text: str = ""
+    is_worthwhile: bool = False
+
+
 def render(page: Page) -> bytes:
     data = {
         "kind": "report",
         "warnings": page.warnings,
-        "subjects": page.subjects,
+        "subjects": list(map(_with_worded_gains, page.subjects)),
         "calls": page.calls,
         "sentences": list(map(_sentences, page.subjects)),
         "tunings": list(map(_tuning, page.tunings)),
@@ -55,7 +61,7 @@ def render_diff(page: DiffPage) -> bytes:
         "unpaired": list(changes.describe_unpaired(diff)),
         "differences": list(changes.other_differences(diff, detailed=())),
         "added": [
-            {"short_name": kernel.short_name, "findings": kernel.findings}
+            {"short_name": kernel.short_name, "findings": list(map(_worded, kernel.findings))}
             for kernel in diff.only_after
             if kernel.findings
         ],
@@ -83,8 +89,22 @@ def document(title: str, data: Mapping[str, object]) -> bytes:
     ).encode(errors="replace")
 
 
-def _sentences(subject: Subject) -> dict[str, str]:
+def _with_worded_gains(subject: Subject) -> Subject:
+    kernels = [replace(each, finding=each.finding and _worded(each.finding)) for each in subject.kernels]
+    return replace(subject, findings=list(map(_worded, subject.findings)), kernels=kernels)
+
+
+def _worded(finding: Finding) -> Finding:
+    gain = finding.gain
+    worded = _WordedGain(**asdict(gain), text=words.gain(gain), is_worthwhile=words.is_worthwhile(gain))
+    return replace(finding, gain=worded)
+
+
+def _sentences(subject: Subject) -> dict[str, object]:
     return {
+        "facts": words.facts(subject),
+        "length": words.length(subject),
+        "line_shares": words.line_shares(subject),
         "range": words.likely_range(subject),
         "launched": words.launch_sites(subject),
         "together": words.together(subject),
@@ -126,8 +146,8 @@ def _pair(pair: Comparison) -> dict[str, object]:
         "rows": _change_rows(pair.rows),
         "calls": _change_rows(pair.calls),
         "findings_gone": pair.findings_gone,
-        "findings_new": pair.findings_new,
-        "findings_uncovered": pair.findings_uncovered,
+        "findings_new": list(map(_worded, pair.findings_new)),
+        "findings_uncovered": list(map(_worded, pair.findings_uncovered)),
     }
 
 

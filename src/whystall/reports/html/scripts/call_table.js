@@ -8,7 +8,7 @@ import { figure, fileName, percent } from "./words.js";
 
 const ROW_HEIGHT = 26;
 const ROWS_BEYOND_SIGHT = 8;
-const MAX_INDENT = 24;
+const MAX_INDENT = 16;
 const NAME_ENDING = 10;
 
 /** Decides which rows of a view are listed, and in what order. Nothing recurses, so any depth will do. */

@@ -121,15 +121,13 @@ export function callsTab(calls, files) {
     el("button.plain", { type: "button", onclick: () => show(hottest) }, "Hot path"),
   );
   const pruned = tree.table.note && el("p.note.pruned", {}, tree.table.note);
-  return [
+  const graphAndTable = el(
+    "div",
+    {},
     card("Flame graph", `${calls.metric} · ${total} · ${FLAME_HELP}`, flame.element),
-    el(
-      "div.columns.call-columns",
-      {},
-      el("section.card", {}, toolbar, matchNote, grid.element, pruned),
-      details,
-    ),
-  ];
+    el("section.card", {}, toolbar, matchNote, grid.element, pruned),
+  );
+  return [el("div.columns.call-columns", {}, graphAndTable, details)];
 }
 
 /**

@@ -1,18 +1,13 @@
 // What several tabs show: findings, explanations, warnings, and ranked tables of lines and functions.
 
 import { bar, colour, splitBar, swatch } from "./bars.js";
-import { card, el, fill, prose, table } from "./dom.js";
+import { card, el, fill, keepingFocus, prose, table } from "./dom.js";
 import { link } from "./state.js";
-import { functionName, gain, percent, place, plural } from "./words.js";
+import { functionName, percent, place, plural } from "./words.js";
 
 /** @import { Explanation, Explanations, Finding, Line, Location, Place, ProfileWarning, Subject } from "./types.js" */
 
 const FIRST_ROWS = 8;
-const LINE_METRIC_NAMES = new Map([
-  ["warp_instructions", "instructions executed"],
-  ["latency", "latency from issue to completion, which is not lost time"],
-  ["threads_reached", "lanes that reach them"],
-]);
 
 /**
  * Links to the Source tab, which then shows only that cause.
@@ -44,11 +39,12 @@ export function findingCard(finding, explanations, { cause, isLinked = true, isI
   const toCause = { tab: "causes", cause: finding.cause };
   const causeLink = cause && finding.cause && link(".quiet", toCause, swatch(finding.cause), cause);
   const hasPlace = !isInPlace && Boolean(finding.line || finding.function);
+  const gain = el(finding.gain.is_worthwhile ? "span.gain.good" : "span.gain", {}, finding.gain.text);
   const stretch = isLinked && stretchLink(finding);
   return el(
     "article.finding",
     { "--colour": finding.cause && colour(finding.cause), "data-rule": finding.rule },
-    el("div.heading", {}, el("h3", {}, finding.title), el("span.gain", {}, gain(finding))),
+    el("div.heading", {}, el("h3", {}, finding.title), gain),
     (causeLink || hasPlace || stretch) && el("div.trail", {}, causeLink, hasPlace && location, stretch),
     !isInPlace && finding.text && el("pre", {}, finding.text),
     el("p", {}, ...prose(finding.evidence)),
@@ -81,7 +77,7 @@ export function goneFinding(finding) {
   return el(
     "article.finding.gone",
     { "data-rule": finding.rule },
-    el("div.heading", {}, el("h3", {}, finding.title), el("span.gain", {}, "no longer found")),
+    el("div.heading", {}, el("h3", {}, finding.title), el("span.gain.good", {}, "no longer found")),
     el(
       "p.dim",
       {},
@@ -118,17 +114,6 @@ export function warningsCard(warnings) {
   return rows.length > 0 && card("Warnings", "", ...rows);
 }
 
-/**
- * Says what the shares of lines are shares of.
- *
- * @param {Subject} subject
- */
-export function lineSharesNote({ line_metric: metric, basis, counts }) {
-  if (basis === "simulated" && metric === "samples") return "share of warps' cycles";
-  if (metric === "samples" && counts.samples) return `share of ${plural(counts.samples, "sample")}`;
-  return `share of ${LINE_METRIC_NAMES.get(metric ?? "") ?? metric}`;
-}
-
 /** @param {Place} at */
 export function placeKey(at) {
   return at.file && at.line ? `${at.line} ${at.file}` : `in ${at.function} ${at.folded}`;
@@ -146,12 +131,8 @@ export function placeKey(at) {
 export function rankedTable(rows, draw) {
   const container = el("div.ranked");
   if (rows.length <= FIRST_ROWS + 1) return fill(container, [table(null, rows.map(draw))]);
-  const showAll = () => {
-    const hadFocus = container.contains(document.activeElement);
-    fill(container, [table(null, rows.map(draw))]);
-    container.tabIndex = -1;
-    if (hadFocus) container.focus({ preventScroll: true });
-  };
+  const showAll = () =>
+    keepingFocus(container, container, () => fill(container, [table(null, rows.map(draw))]));
   const button = el(
     "button.more",
     { type: "button", "data-opens": "rows", onclick: showAll },

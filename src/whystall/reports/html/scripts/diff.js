@@ -2,7 +2,7 @@
 
 import { bar, swatch } from "./bars.js";
 import { findingCard, goneFinding, meaning, warningsCard } from "./cards.js";
-import { card, el, fill, prose, table } from "./dom.js";
+import { card, el, fill, keepingFocus, prose, table } from "./dom.js";
 import { link, rememberState, state, stateIndex, toSubject } from "./state.js";
 import { duration, subjectName } from "./words.js";
 
@@ -230,7 +230,11 @@ function changeTable(rows, heading = (name) => (name === "name" ? "" : name)) {
     fill(container, [
       el("table.changes", {}, el("thead", {}, headings), el("tbody", {}, ...rows.slice(0, count).map(draw))),
       count < rows.length &&
-        el("button.more", { type: "button", onclick: () => show(2 * count) }, `Show more of ${rows.length}`),
+        el(
+          "button.more",
+          { type: "button", onclick: () => keepingFocus(container, container, () => show(2 * count)) },
+          `Show more of ${rows.length}`,
+        ),
     ]);
   return show(ROWS_AT_ONCE);
 }

@@ -96,6 +96,23 @@ export function cssShare(share) {
 }
 
 /**
+ * Makes a change that removes a button within `old`. If that had the focus, Tab goes on from `heir`.
+ *
+ * @param {Element} old
+ *
+ * @param {HTMLElement} heir
+ *
+ * @param {() => void} change
+ */
+export function keepingFocus(old, heir, change) {
+  const hadFocus = old.contains(document.activeElement);
+  change();
+  if (!hadFocus) return;
+  heir.tabIndex = -1;
+  heir.focus({ preventScroll: true });
+}
+
+/**
  * Runs the action once the elements that are being built are in the page and have sizes.
  *
  * @param {() => void} action

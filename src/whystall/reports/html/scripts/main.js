@@ -23,6 +23,7 @@ const screen = () => (data.kind === "diff" ? diffScreen(data) : reportScreen(dat
 // The address holds the theme for a link's sake, but going back must not change it.
 let theme = state("theme");
 let lastDrawn = "";
+let lastLine = "";
 /** These are the keys of the lists and details that the reader has opened. */
 const opened = new Set();
 
@@ -43,7 +44,10 @@ function draw() {
     if (each instanceof HTMLElement && opened.delete(keyOfOpener(each))) each.click();
   }
   scrollTo(0, scrolled);
-  if (hadFocus) restoreFocus(focused);
+  // A link to a line may still be there, far out of sight, so the line itself takes the focus.
+  const line = `${state("file")}:${state("line")}`;
+  if (hadFocus) restoreFocus(state("line") && line !== lastLine ? null : focused);
+  lastLine = line;
 }
 
 /**

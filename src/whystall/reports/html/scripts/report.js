@@ -4,14 +4,14 @@ import { activityTab, hasActivity } from "./activity.js";
 import { bar, causeSharesNote, causeTitle, icicle, leafShares, splitBar } from "./bars.js";
 import { fixesCard, functionTreesCard } from "./breakdowns.js";
 import { callsTab } from "./calls.js";
-import { findingCard, functionTable, lineSharesNote, lineTable, rankedTable, warningsCard } from "./cards.js";
+import { findingCard, functionTable, lineTable, rankedTable, warningsCard } from "./cards.js";
 import { causesTab, functionFilter } from "./causes.js";
 import { rooflineTab, timeTab } from "./charts.js";
 import { card, el, table } from "./dom.js";
 import { causeFilter, fileShares, sourceTab } from "./source.js";
 import { link, stateIndex, toSubject } from "./state.js";
 import { kernelsCard, streamsTab } from "./streams.js";
-import { duration, figure, grouped, percent, plural, subjectName } from "./words.js";
+import { figure, grouped, percent, plural, subjectName } from "./words.js";
 
 /** @import { Report, Screen, Subject, Tuning } from "./types.js" */
 
@@ -46,16 +46,7 @@ export function reportScreen(report) {
     hasActivity(subject) && { name: "Activity", draw: () => activityTab(subject) },
     roofline && { name: "Roofline", draw: () => rooflineTab(report.subjects, subject, roofline) },
   ];
-  return { names, chosen, facts: facts(subject), tabs: tabs.flatMap((tab) => tab || []) };
-}
-
-/** @param {Subject} subject */
-function facts(subject) {
-  const { device, kind, launches, seconds, basis } = subject;
-  const perLaunch =
-    launches && launches > 1 && seconds ? ` in all, ${duration(seconds / launches)} each` : "";
-  const count = kind === "kernel" && launches ? plural(launches, "launch", "es") : "";
-  return [device ?? "", count, subjectLength(subject) + perLaunch, basis].filter(Boolean);
+  return { names, chosen, facts: report.sentences[chosen].facts, tabs: tabs.flatMap((tab) => tab || []) };
 }
 
 /** @param {Report} report @param {number} index */
@@ -69,7 +60,7 @@ function summaryTab(report, index) {
     warningsCard(report.warnings.filter((warning) => !WARNINGS_ON_TOP.includes(warning.code))),
   ];
   const costs = [
-    rankingCard(report.subjects, index),
+    rankingCard(report, index),
     kernelsCard(subject),
     functionTreesCard(subject),
     subject.hot_functions.length > 0 &&
@@ -77,11 +68,11 @@ function summaryTab(report, index) {
       subject.kind !== "timeline" &&
       card(
         "Functions",
-        lineSharesNote(subject),
+        sentences.line_shares,
         functionTable(subject.hot_functions, null, !!report.calls[index]),
       ),
     subject.lines.some((line) => line.line) &&
-      card("Lines", lineSharesNote(subject), lineTable(subject, subject.lines, null)),
+      card("Lines", sentences.line_shares, lineTable(subject, subject.lines, null)),
     utilizationCard(subject),
     eventsCard(subject),
   ];
@@ -99,14 +90,6 @@ function summaryTab(report, index) {
   ];
 }
 
-/** @param {Subject} subject */
-function subjectLength(subject) {
-  if (subject.seconds && subject.core_share !== null) {
-    return `${percent(subject.core_share)} of ${duration(subject.seconds)}`;
-  }
-  return duration(subject.seconds) || (subject.cycles ? plural(subject.cycles, "cycle") : "");
-}
-
 /** @param {Report} report @param {Subject} subject @param {string} together */
 function findingsCard(report, subject, together) {
   const cards = subject.findings.map((each) =>
@@ -121,8 +104,8 @@ function findingsCard(report, subject, together) {
   );
 }
 
-/** @param {Subject[]} subjects @param {number} chosen */
-function rankingCard(subjects, chosen) {
+/** @param {Report} report @param {number} chosen */
+function rankingCard({ subjects, sentences }, chosen) {
   const isTimeline = subjects[chosen].kind === "timeline";
   const alike = [...subjects.entries()].filter(([, each]) => (each.kind === "timeline") === isTimeline);
   const longest = alike.reduce((max, [, { seconds }]) => Math.max(max, seconds ?? 0), 0);
@@ -137,7 +120,7 @@ function rankingCard(subjects, chosen) {
         { title: each.name },
         each.folded ? each.name : link("", toSubject(index), subjectName(each.short_name)),
       ),
-      el("td.number", {}, subjectLength(each)),
+      el("td.number", {}, sentences[index].length),
       el("td.number.dim", {}, each.share !== null && percent(each.share)),
       el("td.gauge", {}, splitBar(each, size, parts)),
     );
@@ -149,13 +132,13 @@ function rankingCard(subjects, chosen) {
 /** @param {Subject} subject */
 function utilizationCard({ utilization, occupancy, duty_cycle: duty, instructions_per_cycle: ipc, watts }) {
   /** @param {string} name @param {number | null} share @param {string} note */
-  const row = (name, share, note) =>
+  const row = (name, share, note, digits = 0) =>
     share !== null &&
     el(
       "tr",
       {},
       el("td", {}, name),
-      el("td.number", {}, percent(share, 0)),
+      el("td.number", {}, percent(share, digits)),
       el("td.gauge", {}, bar(share)),
       el("td.wide.dim", { title: note }, note),
     );
@@ -167,7 +150,7 @@ function utilizationCard({ utilization, occupancy, duty_cycle: duty, instruction
     ...Object.entries(utilization).map(([name, share]) =>
       row(RESOURCE_NAMES.get(name) ?? name, share, "of its peak"),
     ),
-    duty && row("duty cycle", duty.gated, "of all lanes and issue slots"),
+    duty && row("duty cycle", duty.gated, "of all lanes and issue slots", 1),
     occupancy && row("occupancy", occupancy.achieved, limits.filter(Boolean).join(", ")),
   ].filter(Boolean);
   const notes = [

@@ -1,10 +1,10 @@
 // The Source tab: a file's lines with their bars, counts, waits and findings.
 
 import { bar, causeTitle, legend, splitBar, swatch } from "./bars.js";
-import { findingCard, lineSharesNote, placeKey, placeLink } from "./cards.js";
-import { card, el, prose, table, whenShown } from "./dom.js";
+import { findingCard, placeKey, placeLink } from "./cards.js";
+import { card, el, keepingFocus, prose, table, whenShown } from "./dom.js";
 import { link, navigate, state } from "./state.js";
-import { amount, fileName, inFunction, percent, plural } from "./words.js";
+import { amount, fileName, grouped, inFunction, percent, plural } from "./words.js";
 
 /** @import { Cause, Line, Report, SourceFile, Subject } from "./types.js" */
 
@@ -81,7 +81,7 @@ export function sourceTab(report, index) {
     ),
     card(
       fileName(path),
-      cause ? `part of ${cause.title}` : lineSharesNote(subject),
+      cause ? `part of ${cause.title}` : report.sentences[index].line_shares,
       path !== fileName(path) && el("p.note", {}, path),
       whyNoText && el("p.warning", {}, ...prose(whyNoText)),
       el("div.listing", {}, new Listing(report, subject, path, file, cause).draw()),
@@ -201,9 +201,11 @@ class Listing {
   lineRow(number, line) {
     const share = this.share(line);
     const shareCell = (share ?? 0) >= MIN_SHARE_NOT_DIMMED ? "td.number.share" : "td.number.share.dim";
-    const label = line
-      ? link(".quiet.dim", { file: this.path, line: number }, String(number))
-      : el("span.dim", {}, number);
+    // The chosen line takes the keyboard's focus, so it is a link even if it has no cost.
+    const label =
+      line || number === this.chosen
+        ? link(".quiet.dim", { file: this.path, line: number }, String(number))
+        : el("span.dim", {}, number);
     const code = this.file.lines[number]?.map(([style, text]) =>
       style ? el(`span.${style}`, {}, text) : text,
     );
@@ -245,7 +247,10 @@ class Listing {
     const carried = Object.keys(this.file.lines)
       .map(Number)
       .filter((number) => number >= first && number <= last);
-    const onclick = () => row.replaceWith(...carried.flatMap((number) => this.rows(number)));
+    const onclick = () => {
+      const rows = carried.flatMap((number) => this.rows(number));
+      keepingFocus(row, rows[0], () => row.replaceWith(...rows));
+    };
     const label = `⋯ ${plural(count, "line")}`;
     const row = this.wideRow(
       ".fold",
@@ -305,8 +310,7 @@ function lineNotes(subject, line, isChosen, isOneCause) {
     .filter(([, part]) => part >= MIN_SHARE_IN_LEGEND)
     .map(([id, part]) => el("li", {}, swatch(id), `${causeTitle(subject, id)} ${percent(part, 0)}`));
   const counts = Object.entries(line.counts).map(
-    ([name, count]) =>
-      count && el("li.dim", {}, `${name.replaceAll("_", " ")} ${count.toLocaleString("en-US")}`),
+    ([name, count]) => count && el("li.dim", {}, `${name.replaceAll("_", " ")} ${grouped(count)}`),
   );
   const details = [...causes, ...counts].filter(Boolean);
   return isChosen && details.length ? [el("ul.chips", {}, ...details), ...notes] : notes;

@@ -4,7 +4,7 @@ import { bar, causeTitle, colour, legend, textColour } from "./bars.js";
 import { findingCard, rankedTable } from "./cards.js";
 import { card, el, fill, whenShown } from "./dom.js";
 import { link, navigate, rememberState, state } from "./state.js";
-import { duration, gain, percent, place, plural } from "./words.js";
+import { duration, percent, place, plural } from "./words.js";
 
 /** @import { Report, StreamRow, Streams, Subject } from "./types.js" */
 /** @typedef {{from: number, to: number}} Window Nanoseconds since the GPU's first activity. */
@@ -50,7 +50,7 @@ export function kernelsCard({ kernels, causes, record_command: command }) {
   const rows = rankedTable(kernels, (kernel) => {
     const { summary, finding } = kernel;
     const advice =
-      finding && ` ${finding.title}${finding.line ? `, ${place(finding)}` : ""}: ${gain(finding)}.`;
+      finding && ` ${finding.title}${finding.line ? `, ${place(finding)}` : ""}: ${finding.gain.text}.`;
     return el(
       "tr",
       {},

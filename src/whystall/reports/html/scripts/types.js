@@ -19,7 +19,7 @@
  * @typedef {Location & {rule: string, title: string, cause: string | null, evidence: string, fix: string,
  *   text: string | null, start: number | null, end: number | null,
  *   shares_after: Shares | null,
- *   gain: {expected: number | null, at_most: number | null, method: string}}} Finding
+ *   gain: {expected: number | null, text: string, is_worthwhile: boolean}}} Finding
  * @typedef {{name: string, short_name: string, launches: number, seconds: number, share: number,
  *   summary: string | null, finding: Finding | null, folded: number}} KernelTime
  * @typedef {{title: string, start: number[], length: number[], amount: number[], cause: number[],
@@ -58,7 +58,8 @@
  * @typedef {{summary: string, meaning: string, confirm: string, before: string, after: string}} Explanation
  * @typedef {Record<string, Explanation | undefined>} Explanations
  * @typedef {{kind: "report", warnings: ProfileWarning[], subjects: Subject[], calls: (Calls | null)[],
- *   sentences: {range: string, launched: string, together: string}[], tunings: Tuning[],
+ *   sentences: {facts: string[], length: string, line_shares: string, range: string, launched: string,
+ *   together: string}[], tunings: Tuning[],
  *   streams: (Streams | null)[], files: [string, SourceFile][],
  *   short_names: [string, string][], explanations: Explanations}} Report
  *

@@ -1,6 +1,6 @@
 // Writes figures and places as reports/words.py does.
 
-/** @import { Finding, Location } from "./types.js" */
+/** @import { Location } from "./types.js" */
 
 /**
  * main.js fills this with the short name of each function.
@@ -132,18 +132,4 @@ export function place(at) {
 export function inFunction(name) {
   const short = functionName(name);
   return short.startsWith("(") && short.endsWith(")") ? short : `in ${short}`;
-}
-
-/**
- * Rounded to 100%, an estimate would promise no time at all, and a bound would say nothing.
- *
- * @param {Finding} finding
- */
-export function gain({ gain: { expected, at_most: atMost, method } }) {
-  if (atMost !== null && atMost < 0.005) return "saves under 1%";
-  if (method === "replayed" && (expected ?? 0) < 0.005) return "saves nothing as things are";
-  const about = `about ${percent(Math.min(expected ?? 0, 0.99), 0)}`;
-  const estimate = expected === null ? "" : expected < 0.005 ? "little" : about;
-  const bound = atMost === null || atMost >= 0.995 ? "" : `at most ${percent(atMost, 0)}`;
-  return estimate || bound ? `saves ${[estimate, bound].filter(Boolean).join(", ")}` : "gain unknown";
 }
