@@ -124,6 +124,13 @@ def test_infix_formulas_of_a_taxonomy(as_json, database):
     assert as_json("top", database(PROGRAM, taxonomy=TAXONOMY), "--metric", "infix")["total"] == 48
 
 
+@pytest.mark.parametrize(("function", "total"), [("prod", 100), ("'*'", 100), ("'+'", 100), ("'-'", -100)])
+def test_an_operator_of_a_taxonomy_may_have_one_operand(as_json, database, function, total):
+    formula = f"{{inclusive: {{{function}: [{{metric: CPUTIME (sec)}}]}}}}"
+    taxonomy = f"roots: [{{name: single, variants: {{Sum: {{formula: {formula}}}}}}}]"
+    assert as_json("top", database(PROGRAM, taxonomy=taxonomy), "--metric", "single")["total"] == total
+
+
 BOMB = "a0: &a0 [1, +, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, +, *a{n - 1}]\n" for n in range(1, 60))
 
 

@@ -85,7 +85,8 @@ def _translate(formula: Any) -> str:
 
 def _translate_call(function: str, operands: list[str]) -> str:
     if operator := _INFIX_OPERATORS.get(function):
-        return f"({operator.join(operands)})" if len(operands) > 1 else f"(0 {function} {operands[0]})"
+        is_negation = operator == "-" and len(operands) == 1
+        return f"({'-' * is_negation}{operator.join(operands)})"
     if function == "log" and len(operands) == 2:
         value, base = operands
         return f"(log({value}) / log({base}))"
