@@ -108,7 +108,9 @@ def test_the_focus_goes_to_the_line_that_a_wait_leads_to(visit, demo):
 
 
 def test_a_line_without_cost_takes_the_focus_too(visit, write_page, database):
-    page = visit(write_page(database(calls({"main;1;solve;10;sweep;20": 8, "main;1;solve;12": 1}))), "tab=calls")
+    page = visit(
+        write_page(database(calls({"main;1;solve;10;sweep;20": 8, "main;1;solve;12": 1}))), "tab=calls"
+    )
     page.focus(".full-name a")
     page.keyboard.press("Enter")
     assert page.evaluate(FOCUSED) == page.get_attribute("tr.chosen", "data-line") == "10"

@@ -90,6 +90,7 @@ def test_the_tree_says_which_rows_are_estimates(as_json, command, save):
     path = save(callgrind(TWO_CALLERS))
     assert [row["name"] for row in as_json("tree", path)["rows"] if row.get("is_estimated")] == ["alloc"] * 2
     assert command("tree", path).count("alloc (estimated)") == 2
+    assert command("tree", path, "-f", "md").count("`alloc` (estimated)") == 2
     callers = as_json("tree", "--callers", path)["rows"]
     assert {row["depth"] for row in callers if row.get("is_estimated")} == {2, 3}
     assert "estimated)" not in command("top", path)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from whystall.analysis.diff.results import Comparison, Diff
-from whystall.analysis.results import Cause, Finding, Report, Subject
+from whystall.analysis.results import Cause, Finding, Line, Report, Subject
 from whystall.analysis.views.results import View
 from whystall.escaping import printable
 from whystall.profile import ProfileWarning, Tuning
@@ -44,7 +44,13 @@ def render(report: Report) -> bytes:
 
 
 def render_view(view: View) -> bytes:
-    headings = [_code(view.metric.name), "inclusive", "exclusive"]
+    name, unit = view.metric.name, view.metric.unit
+    # Unlike the text, the table has the values as they were recorded.
+    headings = [
+        _code(name if unit in name or unit == "events" else f"{name} ({unit})"),
+        "inclusive",
+        "exclusive",
+    ]
     for first in view.rows[:1]:
         headings += ["min", "mean", "max"] if first.stats else []
         headings += map(_prose, first.derived or ())
@@ -53,7 +59,8 @@ def render_view(view: View) -> bytes:
         values = [row.inclusive, row.exclusive]
         values += [row.stats.min, row.stats.mean, row.stats.max] if row.stats else []
         values += (row.derived or {}).values()
-        rows.append([_INDENT * (row.depth or 0) + _code(row.name), *map(words.figure, values)])
+        label = _INDENT * (row.depth or 0) + _code(row.name) + " (estimated)" * row.is_estimated
+        rows.append([label, *map(words.figure, values)])
     return _document([_table(headings, rows, numeric=range(1, len(headings)))], view.warnings)
 
 
@@ -80,24 +87,19 @@ def render_diff(diff: Diff) -> bytes:
 
 def _subject(subject: Subject) -> Iterator[str]:
     yield f"### {_code(subject.short_name)}"
-    facts = " · ".join(filter(None, (subject.device, words.length(subject), subject.basis)))
+    facts = " · ".join(words.facts(subject))
     yield _prose(facts) + _LINE_BREAK + _prose(f"{subject.summary} {words.launch_sites(subject)}".strip())
+    depths: dict[str | None, int] = {None: -1}
+    for cause in subject.causes:
+        depths[cause.id] = depths.get(cause.parent, 0) + 1
     causes = (
-        _cause_row(cause)
+        _cause_row(cause, depths[cause.id])
         for cause in subject.causes
         if not cause.indicator and (cause.parent is None or abs(cause.share or 0) >= _MIN_CAUSE_SHARE)
     )
     yield _table(("cause", "share", "time", "where"), causes, numeric=[1, 2])
-    lines = (
-        [
-            _code(words.place(row.file, row.line, row.function)),
-            words.percent(row.share),
-            _code(row.text or ""),
-        ]
-        for row in subject.lines
-        if not row.folded and (row.line or row.function)
-    )
-    yield _table(("line", "share", "source"), lines, numeric=[1])
+    if any(row.line or row.function for row in subject.lines):
+        yield _table(("line", "share", "source"), map(_line_row, subject.lines), numeric=[1])
     kernels = (
         [
             _code(row.short_name),
@@ -110,17 +112,25 @@ def _subject(subject: Subject) -> Iterator[str]:
     yield _table(("kernel", "share", "time", ""), kernels, numeric=[1, 2])
     yield _code(subject.record_command or "")
     yield "\n".join(_finding(finding, f"{number}.") for number, finding in enumerate(subject.findings, 1))
+    if subject.more_findings:
+        yield f"And {words.plural(subject.more_findings, 'more finding')}."
     yield _prose(words.together(subject))
 
 
-def _cause_row(cause: Cause) -> list[str]:
+def _cause_row(cause: Cause, depth: int) -> list[str]:
     top_line = next((words.place(place.file, place.line) for place in cause.lines[:1] if place.line), "")
     return [
-        (_INDENT if cause.parent else "") + _prose(cause.title),
+        _INDENT * depth + _prose(cause.title),
         words.percent(cause.share),
         words.duration(cause.seconds),
         _code(top_line),
     ]
+
+
+def _line_row(row: Line) -> list[str]:
+    place = words.place(row.file, row.line, row.function)
+    name = words.plural(row.folded, "more line") if row.folded else _code(place)
+    return [name, words.percent(row.share), _code(row.text or "")]
 
 
 def _tuning(tuning: Tuning) -> Iterator[str]:
@@ -178,9 +188,9 @@ def _document(blocks: Iterable[str], warnings: Iterable[ProfileWarning]) -> byte
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: Container[int]) -> str:
     """The columns at the positions in `numeric` are aligned right. A table without rows is left out."""
-    lines = [[cell.replace("|", "\\|") for cell in row] for row in rows]
+    head, *body = ([cell.replace("|", "\\|") for cell in row] for row in (headings, *rows))
     rule = ["--:" if column in numeric else "---" for column in range(len(headings))]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rule, *lines)) if lines else ""
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, rule, *body)) if body else ""
 
 
 def _code(text: str) -> str:

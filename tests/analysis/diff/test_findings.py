@@ -8,6 +8,7 @@ from tests.builders.counts import slots
 from tests.builders.counts import stat as counted
 from tests.builders.launches import Launch, ceilings, issuing, timing
 from tests.results import only
+from whystall.analysis.page.page import build_diff_page
 from whystall.symbols.toolkit import find_program
 
 
@@ -79,6 +80,7 @@ def test_a_finding_that_a_speed_up_uncovers_is_not_new(diff):
     )
     assert "uncovered  Bound by DRAM bandwidth [bandwidth-bound]: costs no more than before" in str(change)
     assert "Uncovered, and costs no more than before: Bound by DRAM" in change.to_markdown()
+    assert "bandwidth-bound" in build_diff_page(change, ["before", "after"], []).explanations
 
 
 def test_a_cause_whose_share_alone_grew_is_not_new(diff):
