@@ -5,15 +5,18 @@ or as accumulators of statistics.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import pairwise
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from whystall.analysis.cached_values import CachedValues
 from whystall.analysis.statistics import Accumulators
 from whystall.profile import ROOT, Contexts, Entries, Profile
 from whystall.profile.arrays import Floats, Ints, Mask, stable_order
+from whystall.profile.values import MemoryValues
 
 CELLS_IN_A_BLOCK = 1 << 20
 """A block has at most this many contexts times tracks. It bounds memory, and no result depends on it."""
@@ -75,16 +78,19 @@ class Extremes(NamedTuple):
 
 
 class Scanner:
-    """Reads the values of some tracks, which are given in rising order."""
+    """Reads the values of some tracks, which are given in rising order.
+
+    Another scanner that is given this one's `profile` shares what it has cached.
+    """
 
     def __init__(self, profile: Profile, tracks: Ints, workers: Workers | None = None) -> None:
-        self.profile, self.tracks = profile, tracks
         self.workers = workers or Workers()
+        if not isinstance(profile.values, MemoryValues | CachedValues):
+            room = max(_CACHED_ENTRIES, _CACHED_ENTRIES_PER_TRACK * len(tracks)) // self.workers.team.size
+            profile = replace(profile, values=CachedValues(profile.values, len(profile.tracks), room))
+        self.profile, self.tracks = profile, tracks
         self._costs: dict[str, Costs] = {}
         self._track_totals: dict[str, Floats] = {}
-        self._cache: dict[tuple[str, int], list[Entries]] = {}
-        room = max(_CACHED_ENTRIES, _CACHED_ENTRIES_PER_TRACK * len(tracks))
-        self._room_in_cache = room // self.workers.team.size
 
     @cached_property
     def labels(self) -> list[Mapping[str, str]]:
@@ -134,7 +140,7 @@ class Scanner:
         """For each weighting of the contexts, return a row with each track's weighted sum."""
         sums = np.zeros((len(weights), len(self.tracks)))
         for track, context, value in self._all_entries(metric):
-            column = np.searchsorted(self.tracks, track)
+            column = _positions(self.tracks, track)
             for row, weight in zip(sums, weights, strict=True):
                 np.add.at(row, column, value * weight[context])
         return self._sum_over_team(sums)
@@ -143,7 +149,7 @@ class Scanner:
         """Sum the contexts' exclusive values into rows, with a column for each track."""
         sums = np.zeros(row_count * len(self.tracks))
         for track, context, value in self._all_entries(metric):
-            cell = row_of_context[context] * len(self.tracks) + np.searchsorted(self.tracks, track)
+            cell = row_of_context[context] * len(self.tracks) + _positions(self.tracks, track)
             np.add.at(sums, cell, value)
         return self._sum_over_team(sums).reshape(row_count, len(self.tracks))
 
@@ -183,13 +189,19 @@ class Scanner:
         return np.asarray(np.sum(self.workers.team.allgather(values), axis=0))
 
     def _costs_by_track(self, metric: str, cells: int) -> Iterator[tuple[Ints, Costs]]:
-        """Yield a few tracks at a time, and their costs with a column for each."""
+        """Yield a few tracks at a time, and their costs with a column for each, which the next overwrite."""
+        size, buffer = len(self.profile.contexts), np.zeros(0)
         for tracks in self._blocks(metric):
-            exclusive = np.zeros((len(self.profile.contexts), len(tracks)))
+            # Fresh pages for each block would cost as much as filling them.
+            if len(buffer) < 2 * size * len(tracks):
+                buffer = np.empty(2 * size * len(tracks))
+            by_track, by_context = buffer[: 2 * size * len(tracks)].reshape(2, -1)
+            # A track's values arrive together, so they are written to one stretch of memory.
+            by_track.fill(0)
             for track, context, value in self._entries(metric, tracks):
-                cell = context * len(tracks) + np.searchsorted(tracks, track)
-                np.add.at(exclusive.reshape(-1), cell, value)
-            inclusive = self._rollup.inclusive(exclusive)
+                np.add.at(by_track, context + size * _positions(tracks, track), value)
+            exclusive, inclusive = by_track.reshape(-1, size).T, by_context.reshape(size, -1)
+            self._rollup.inclusive(exclusive, out=inclusive)
             for columns in _slices(len(tracks), cells):
                 yield tracks[columns], Costs(exclusive[:, columns], inclusive[:, columns])
 
@@ -207,28 +219,19 @@ class Scanner:
                 progress(min(block.stop, len(share)), len(share))
 
     def _entries(self, metric: str, tracks: Ints) -> Iterator[Entries]:
-        """Yield a block's entries, and cache them if there is room for all of them."""
-        key = (metric, int(tracks[0]))
-        if key in self._cache:
-            yield from self._cache[key]
-            return
-        kept, count = [], 0
-        for entries in self._read(metric, tracks):
-            count += len(entries.value)
-            if count <= self._room_in_cache:
-                kept.append(entries)
-            yield entries
-        if count <= self._room_in_cache:
-            self._cache[key] = kept
-            self._room_in_cache -= count
-
-    def _read(self, metric: str, tracks: Ints) -> Iterator[Entries]:
-        """A value without a place moves from the root to its track's home, such as a launch's kernel."""
-        homes = self.profile.tracks.homes
         for part in self.profile.parts_of(metric):
-            for track, context, value in self.profile.values.blocks(part, tracks):
-                placed = context if homes is None else np.where(context == ROOT, homes[track], context)
-                yield Entries(track, placed, value)
+            yield from map(self.profile.tracks.placed, self.profile.values.blocks(part, tracks))
+
+
+class _Level(NamedTuple):
+    """The contexts of one depth. Only children are apart, since `reduceat` is slow for runs of one."""
+
+    only_children: Ints
+    their_parents: Ints
+    siblings: Ints
+    parents: Ints
+    first_siblings: Ints
+    """Each parent's children start at this position in `siblings`."""
 
 
 class _Rollup:
@@ -238,19 +241,30 @@ class _Rollup:
     """
 
     def __init__(self, contexts: Contexts) -> None:
-        by_depth = stable_order(contexts.depth)
-        self._levels: list[tuple[Ints, Ints, Ints]] = []
+        by_depth, parent = stable_order(contexts.depth), contexts.parent
+        has_one_child = np.bincount(parent[1:], minlength=len(contexts)) == 1
+        self._levels: list[_Level] = []
         for start, end in pairwise(np.cumsum(np.bincount(contexts.depth)).tolist()):
             children = by_depth[start:end]
-            parents = contexts.parent[children]
-            first_children = np.flatnonzero(np.diff(parents, prepend=-1))
-            self._levels.append((children, parents[first_children], first_children))
+            is_only = has_one_child[parent[children]]
+            only, siblings = children[is_only], children[~is_only]
+            # A first child comes right after its parent.
+            firsts = np.flatnonzero(parent[siblings] == siblings - 1)
+            self._levels.append(_Level(only, only - 1, siblings, siblings[firsts] - 1, firsts))
 
-    def inclusive(self, exclusive: Floats) -> Floats:
-        values = exclusive.copy()
-        for children, parents, first_children in reversed(self._levels):
-            values[parents] += np.add.reduceat(values[children], first_children)
+    def inclusive(self, exclusive: Floats, out: Floats | None = None) -> Floats:
+        values = np.empty(exclusive.shape) if out is None else out
+        values[:] = exclusive
+        for level in reversed(self._levels):
+            values[level.their_parents] += values[level.only_children]
+            values[level.parents] += np.add.reduceat(values[level.siblings], level.first_siblings)
         return values
+
+
+def _positions(tracks: Ints, wanted: Ints) -> Ints:
+    """Find where tracks lie among those in rising order. Those without gaps need no search."""
+    has_gaps = tracks[-1] - tracks[0] != len(tracks) - 1
+    return np.searchsorted(tracks, wanted) if has_gaps else wanted - tracks[0]
 
 
 def _slices(track_count: int, cells_per_track: int) -> list[slice]:

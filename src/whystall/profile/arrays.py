@@ -26,6 +26,10 @@ def optional(value: float | Floats) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
+def optionals(values: Floats) -> list[float | None]:
+    return [None if math.isnan(value) else value for value in values.tolist()]
+
+
 def whole(value: float) -> int | None:
     """Round a count for a result, where a missing one is None."""
     return None if math.isnan(value) else round(value)
@@ -52,6 +56,11 @@ def stable_order(keys: Ints) -> Ints:
     """Give the order that sorts the keys. NumPy sorts 16-bit ones in linear time."""
     are_small = len(keys) and keys.min() >= 0 and keys.max() < 1 << 16
     return np.argsort(keys.astype(np.uint16) if are_small else keys, kind="stable")
+
+
+def positions_by_key(keys: Ints, size: int) -> list[Ints]:
+    """List for each key below `size` the positions that have it, in rising order."""
+    return np.split(stable_order(keys), np.cumsum(np.bincount(keys, minlength=size))[:-1])
 
 
 def weighted_mean(values: Floats, weights: Floats) -> float:

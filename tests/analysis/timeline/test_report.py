@@ -6,11 +6,13 @@ import pytest
 from pytest import approx
 
 import whystall
-from tests.builders.launches import stalled_kernel
+from tests.builders.launches import ceilings, stalled_kernel
 from tests.builders.timelines import ALL_REDUCE, Program, pytorch_trace, training
 from tests.results import only, page_data, where
 from whystall.analysis.page.streams import lay_out_streams
 from whystall.analysis.timeline.evidence import Run
+from whystall.analysis.timeline.host import Host
+from whystall.profile.spans import NONE
 
 GEMM = "void ops::gemm<float, 4>(float*, int)"
 
@@ -132,6 +134,20 @@ def test_a_kernel_s_report_stands_under_it(as_json, command, save, tmp_path):
     assert as_json(saved)["subjects"] == [gpu, kernel]
 
 
+def test_a_kernel_s_gain_after_a_warm_up_counts_only_the_launches_there(as_json, save):
+    program = Program()
+    for step in program.steps(5):
+        program.launch(GEMM, 1000 if step else 50_000)
+        program.launch("other", 3000 if step else 1_000_000)
+    launch = stalled_kernel(GEMM)
+    launch.metrics |= ceilings(dram=95)
+    gpu, kernel = as_json(save([launch]), save(pytorch_trace(program)))["subjects"]
+    own = kernel["findings"][0]["gain"]["at_most"]
+    gain = next(row["finding"]["gain"] for row in gpu["kernels"] if row["name"] == GEMM)
+    assert gain["steady"]["at_most"] == approx(own / 4, rel=0.01)
+    assert gain["at_most"] == approx(own * 54 / 1066, rel=0.01)
+
+
 def test_merged_boxes_keep_the_time_of_each_cause(save):
     (gpu,) = Run(whystall.read(save(pytorch_trace(training(700, loading=3, kernel=2)))).spans).gpus
 
@@ -151,3 +167,14 @@ def test_merged_boxes_keep_the_time_of_each_cause(save):
         700 * 2000,
     )
     assert sum(len(row.start) for row in merged.rows) < 0.8 * sum(len(row.start) for row in whole.rows)
+
+
+def test_each_gpu_and_thread_has_its_own_spans(save):
+    traces = (pytorch_trace(training(), rank=rank) for rank in range(3))
+    spans = whystall.read(*map(save, traces)).spans
+    host = Host(spans)
+    for gpu in range(3):
+        assert spans.rows_of_gpu(gpu).tolist() == [row for row in range(len(spans)) if spans.gpu[row] == gpu]
+    threads = host.thread_of_lane[spans.lane].tolist()
+    for thread in (NONE, *range(len(spans.lanes))):
+        assert host.rows_of(thread).tolist() == [row for row, own in enumerate(threads) if own == thread]
