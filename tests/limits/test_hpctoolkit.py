@@ -156,7 +156,7 @@ MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]
         ("roots: &all [{name: x, children: *all}]", "within its own anchor"),
         ("- " * 200_000, "nested deeper"),
         ("x: " + "1:" * 200_000 + "1", "longer than the limit"),
-        ("roots: [{name: x, variants: {Sum: {formula: {inclusive: {+: []}}}}}]", "cannot be read"),
+        ("roots: [{name: x, variants: {Sum: {formula: {inclusive: {+: []}}}}}]", "cannot read"),
     ],
     ids=["name", "merges", "cycle", "depth", "number", "no operands"],
 )
