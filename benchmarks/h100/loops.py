@@ -131,7 +131,9 @@ def trace(step, path, *, with_stack=False):
 def main(folder):
     loops = small_layers, read_losses, masked_rows, upload, prefetch, fp32_layers, emptied_cache, python_work
     steps = {
-        f"{loop.__name__}{'-fixed' * is_fixed}": loop(is_fixed) for loop in loops for is_fixed in (False, True)
+        f"{loop.__name__}{'-fixed' * is_fixed}": loop(is_fixed)
+        for loop in loops
+        for is_fixed in (False, True)
     }
     # A process stays slower once it has been profiled, so all the timing comes first.
     times = {name: [step_seconds(step) for _ in range(1 + ROUNDS)][1:] for name, step in steps.items()}

@@ -46,6 +46,15 @@ def test_the_summary_has_the_figures_of_the_json(visit, demo, kernels):
     assert texts(page, ".verdict") == [kernels[1]["summary"]]
 
 
+def test_a_fix_across_kernels_leads_to_the_kernel_that_gains_most(visit, write_page, save, analyze):
+    program = [kernel("largest", 100, dram=95), kernel("second", 60), kernel("third", 50)]
+    page, first = visit(write_page(save(program))), analyze(program).rule_totals[0]
+    fixes = card("Fixes across kernels")
+    assert rows(page, f"{fixes} tr")[0] == [first.title, "2 kernels", f"saves about {first.gain:.0%}"]
+    page.click(f"{fixes} a")
+    assert rows(page, f"{card('Kernels')} tr.chosen")[0][0] == "second"
+
+
 def test_a_click_leads_from_the_cause_to_the_line_and_its_fix(visit, demo, kernels):
     page, slow = visit(demo), kernels[0]
     causes = [each for each in slow["causes"] if not each["indicator"] and each["share"]]

@@ -28,8 +28,9 @@ from whystall.analysis.cpu.choice import CpuChoice
 from whystall.analysis.kernel.checks import kernel_warnings
 from whystall.analysis.kernel.evidence import KernelEvidence, gather
 from whystall.analysis.kernel.report import report_kernels
+from whystall.analysis.kernel.rule_totals import rule_totals
 from whystall.analysis.pruning import Limits, prune, prune_tunings
-from whystall.analysis.results import Report, Subject
+from whystall.analysis.results import Report, RuleTotal, Subject
 from whystall.analysis.scan import Workers
 from whystall.analysis.selection import check_label, matches, select
 from whystall.analysis.source_text import SourceText, files_of
@@ -69,6 +70,11 @@ class Examination(NamedTuple):
         """List the evidence of each of `subjects`."""
         return [*([] if self.gpus else self.timelines), *self.kernels, *self.programs]
 
+    def rule_totals(self, source: SourceText, limits: Limits) -> list[RuleTotal]:
+        """Sum the kernels' findings by rule. The limits must be those that they were examined with."""
+        results = [subject for subject in self.subjects if subject.kind == "kernel"]
+        return rule_totals(results, self.kernels, source, limits.subjects)
+
 
 def build_report(
     profile: model.Profile,
@@ -83,7 +89,13 @@ def build_report(
     tunings = [
         each for each in profile.tunings if request.kernel is None or matches(request.kernel, each.kernel)
     ]
-    report = Report(warnings=list(dict.fromkeys(warnings)), tunings=tunings, subjects=subjects, gpus=gpus)
+    report = Report(
+        warnings=list(dict.fromkeys(warnings)),
+        subjects=subjects,
+        gpus=gpus,
+        rule_totals=examination.rule_totals(source, limits),
+        tunings=tunings,
+    )
     return prune_tunings(report, limits.subjects, limits.trials)
 
 

@@ -223,6 +223,17 @@ class Finding(Struct, frozen=True):
     """For a replayed kernel: the shares that the causes of levels 1 and 2 would have after this fix alone."""
 
 
+class RuleTotal(Struct, frozen=True):
+    """What one rule's fix would save if it were made in every kernel that has the finding."""
+
+    rule: str
+    title: str
+    gain: float
+    """This is a fraction of the time of all the kernels."""
+    kernels: list[str]
+    """These are short names. The kernel that would save most comes first."""
+
+
 class KernelTime(Struct, frozen=True, kw_only=True):
     """A kernel on a timeline, with all its launches."""
 
@@ -300,5 +311,6 @@ class Report(Struct, frozen=True, kw_only=True):
     subjects: list[Subject]
     gpus: list[Subject] = []
     """These are the timelines of an input whose subjects are kernels, as those of a simulation are."""
+    rule_totals: list[RuleTotal] = []
     tunings: list[Tuning] = []
     more_tunings: int = 0

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
-from whystall.analysis.results import Cause, Gain, Subject
+from whystall.analysis.results import Cause, Gain, RuleTotal, Subject
 from whystall.escaping import printable
 from whystall.symbols import names
 
@@ -112,6 +112,10 @@ def is_worthwhile(estimate: Gain) -> bool:
     """Tell whether a fix is known to save something, so that its gain may be shown as good news."""
     expected, at_most = estimate.headline.expected, estimate.headline.at_most
     return ((at_most or 0) if expected is None else expected) >= _MIN_GAIN
+
+
+def rule_total(total: RuleTotal) -> str:
+    return f"saves about {min(total.gain, 0.99):.0%}"
 
 
 def together(subject: Subject) -> str:

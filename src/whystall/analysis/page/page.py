@@ -49,7 +49,8 @@ def build_page(
 ) -> tuple[Page, Report]:
     """Build the page, and the report before pruning. With `examines_all` that has every kernel's findings."""
     limits = LIMITS if limit is None else Limits.uniform(limit)
-    examination = examine(profile, request, source, Limits() if examines_all else limits, workers)
+    examined = Limits() if examines_all else limits
+    examination = examine(profile, request, source, examined, workers)
     unpruned, warnings = examination.subjects, examination.warnings
     with_evidence = list(_pruned(unpruned, examination.evidence, limits))
     with_evidence += _pruned(examination.gpus, examination.timelines, limits)
@@ -76,6 +77,7 @@ def build_page(
         streams,
         files,
         _explanations(topics, with_evidence[0][1].subject.model),
+        examination.rule_totals(source, examined),
         list(profile.tunings),
     )
     return page, Report(warnings=warnings, subjects=unpruned, gpus=examination.gpus)

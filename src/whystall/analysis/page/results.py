@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from whystall.analysis.diff.results import Diff
 from whystall.analysis.page.streams import Streams
-from whystall.analysis.results import Subject
+from whystall.analysis.results import RuleTotal, Subject
 from whystall.hardware.rule import Explanation
 from whystall.profile import ProfileWarning, Tuning
 
@@ -102,6 +102,7 @@ class Page(Struct, frozen=True):
     files: dict[str, SourceFile]
     explanations: dict[str, Explanation]
     """The keys are causes and rules."""
+    rule_totals: list[RuleTotal]
     tunings: list[Tuning]
 
 

@@ -1,7 +1,7 @@
 """The tables of a report's text, in the order in which they are printed.
 
-The ranking of subjects comes first. Each subject then has its breakdowns, events, hot functions, hot lines
-and hot path. A table that has nothing to show yields no lines.
+The ranking of subjects comes first, and then that of rules. Each subject then has its breakdowns, events, hot
+functions, hot lines and hot path. A table that has nothing to show yields no lines.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from whystall.analysis.results import Breakdown, Cause, EventCount, Line, Subject, Wait
+from whystall.analysis.results import Breakdown, Cause, EventCount, Line, RuleTotal, Subject, Wait
 from whystall.escaping import printable
 from whystall.reports import words
 from whystall.symbols.names import short_name
@@ -57,6 +57,19 @@ def ranking(subjects: Sequence[Subject], width: int) -> Iterator[Text]:
     aligned = [_aligned(names, name_width), *(_aligned(column, column.width) for column in columns)]
     for position, cells in enumerate(zip(*aligned, strict=True)):
         yield Text(words.clipped("  ".join(cells).rstrip(), width), "" if position else "bold")
+
+
+def rule_totals(totals: Sequence[RuleTotal], width: int) -> Iterator[Text]:
+    """List what each rule's fix would save of the time of all kernels, and in which ones."""
+    # Unless kernels share a fault, their own findings say as much.
+    if all(len(total.kernels) == 1 for total in totals):
+        return
+    gains = _Column("of all kernels' time", list(map(words.rule_total, totals)))
+    rules = _Column("the fix for", [total.rule for total in totals])
+    places = [f"in {words.plural(len(each.kernels), 'kernel')}: {', '.join(each.kernels)}" for each in totals]
+    rows = zip(_aligned(rules, rules.width), _aligned(gains, gains.width), ["", *places], strict=True)
+    for position, cells in enumerate(rows):
+        yield Text(words.clipped(printable("  ".join(cells)).rstrip(), width), "" if position else "bold")
 
 
 def _aligned(column: _Column, width: int) -> list[str]:

@@ -61,6 +61,7 @@ function summaryTab(report, index) {
   ];
   const costs = [
     rankingCard(report, index),
+    subject.kind === "kernel" && ruleTotalsCard(report),
     kernelsCard(subject),
     functionTreesCard(subject),
     subject.hot_functions.length > 0 &&
@@ -127,6 +128,22 @@ function rankingCard({ subjects, sentences }, chosen) {
   });
   const title = isTimeline ? "GPUs" : alike[0][1].kind === "kernel" ? "Kernels" : "Runs";
   return alike.length > 1 && card(title, "time, split by cause", rows);
+}
+
+/** @param {Report} report */
+function ruleTotalsCard({ rule_totals: totals, subjects }) {
+  const rows = totals.map(({ rule, title, text, kernels }) => {
+    const first = subjects.findIndex((each) => each.short_name === kernels[0] && !each.folded);
+    const count = plural(kernels.length, "kernel");
+    return el(
+      "tr",
+      {},
+      el("td.wide", { title: rule }, title),
+      el("td.number", { title: kernels.join("\n") }, first < 0 ? count : link("", toSubject(first), count)),
+      el("td.number", {}, text),
+    );
+  });
+  return rows.length > 0 && card("Fixes across kernels", "of the time of all kernels", table(null, rows));
 }
 
 /** @param {Subject} subject */

@@ -50,6 +50,7 @@
  *   views: Record<string, {statistics: Record<string, Column>, top: number[],
  *   curves: Record<number, Curve | undefined>}>}} Spread
  * @typedef {{caller: number[], callee: number[], of_callee: number[], of_caller: number[]}} Edges
+ * @typedef {{rule: string, title: string, text: string, kernels: string[]}} RuleTotal
  * @typedef {{kernel: string, note: string, headings: string[], rows: string[][], numeric_columns: number}} Tuning
  * @typedef {{metric: string, unit: string, total: number, spreads: Spread[], edges: Edges,
  *   strings: string[], short_names: Record<number, string | undefined>, views: Record<string, CallTable>,
@@ -59,7 +60,7 @@
  * @typedef {Record<string, Explanation | undefined>} Explanations
  * @typedef {{kind: "report", warnings: ProfileWarning[], subjects: Subject[], calls: (Calls | null)[],
  *   sentences: {facts: string[], length: string, line_shares: string, range: string, launched: string,
- *   together: string}[], tunings: Tuning[],
+ *   together: string}[], rule_totals: RuleTotal[], tunings: Tuning[],
  *   streams: (Streams | null)[], files: [string, SourceFile][],
  *   short_names: [string, string][], explanations: Explanations}} Report
  *
