@@ -365,6 +365,11 @@ def test_the_line_is_that_of_the_excess_and_not_of_the_stall(analyze):
     assert finding.title == "Uncoalesced global loads"
     assert "7.0 times its need, and makes 100% of the excess" in finding.evidence
     assert f"stalls show mostly on line {marked_line('waits.cu', 'straight use')}" in finding.evidence
+    assert "also needs the fix" not in finding.evidence
+
+    launch.instructions[SECTORS][store] = 25 * 10**6
+    evidence = findings(analyze, launch)["uncoalesced-global"].evidence
+    assert f"also needs the fix on line {marked_line('waits.cu', 'straight use')}." in evidence
 
 
 @pytest.mark.slow
@@ -405,7 +410,8 @@ def test_rules_name_only_what_exists():
             assert set(case.causes) <= causes, name
             assert case.leaves_at_least.keys() <= case.leaves.keys() <= model.ceilings.keys(), name
             templates = [case.title, *case.evidence, *case.fix]
-            unknown = {phrase for template in templates for phrase in template.phrases} - model.phrases.keys()
+            unknown = {phrase for template in templates for phrase in template.phrases}
+            unknown -= {*model.phrases, "other_lines"}
             assert not unknown, f"{name} has an unknown phrase, or a figure without a format such as :.0f"
             formulas = [
                 case.when,

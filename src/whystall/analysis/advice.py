@@ -7,6 +7,7 @@ the kernel can never save more than 70%. Where the simulator has replayed the fi
 
 import math
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -103,10 +104,8 @@ class Adviser:
         evidence, case = self._evidence, outcome.case
         cause = self._largest_cause(case)
         cause_row = self._largest_row(evidence.amounts_by_line(cause)) if cause else None
-        if case.on_line_of_cause:
-            row = cause_row
-        else:
-            row = self._largest_row(case.where.evaluate(self._line_terms)) if case.where else None
+        amounts = case.where.evaluate(self._line_terms) if case.where else None
+        row = cause_row if case.on_line_of_cause else self._largest_row(amounts)
         location, cause_location = self._location(row), self._location(cause_row)
         hottest = next(iter(evidence.functions(cause)), None) if cause else None
 
@@ -122,6 +121,8 @@ class Adviser:
         phrases = evidence.phrases(figures, has_line=True)
         if hottest and hottest.function:
             phrases["function"] = short_name(hottest.function)
+        if others := self._other_lines(amounts, location):
+            phrases["other_lines"] = others
         if evidence.subject.kind == "kernel":
             case = in_kernels_language(rule, case, figures, phrases)
         title, facts, fix = case.describe(figures, phrases)
@@ -146,12 +147,26 @@ class Adviser:
 
     def _largest_row(self, amounts: Floats | None) -> int | None:
         """Find the line with the largest amount, unless even that has only a small part of the total."""
+        return next(iter(self._large_rows(amounts)), None)
+
+    def _large_rows(self, amounts: Floats | None) -> list[int]:
         lines = self._evidence.lines
         if amounts is None or not lines.has_line.any():
-            return None
+            return []
         amounts = np.maximum(np.nan_to_num(amounts), np.zeros(len(lines)))
-        row = int(np.argmax(amounts * lines.has_line))
-        return row if lines.has_line[row] and amounts[row] > _MIN_SHARE_ON_LINE * amounts.sum() else None
+        rows = np.flatnonzero(lines.has_line & (amounts > _MIN_SHARE_ON_LINE * amounts.sum()))
+        return sorted(rows.tolist(), key=lambda row: -amounts[row])
+
+    def _other_lines(self, amounts: Floats | None, first: Location) -> str:
+        """Name the other lines that have much of a problem, as in "line 7, line 9 and tile.h:4"."""
+        places = dict.fromkeys(
+            f"line {each.line}"
+            if each.file == first.file
+            else f"{PurePath(each.file or '').name}:{each.line}"
+            for each in map(self._location, self._large_rows(amounts))
+            if (each.file, each.line) != (first.file, first.line)
+        )
+        return " and ".join(", ".join(places).rsplit(", ", 1))
 
     def _location(self, row: int | None) -> Location:
         return Location(None, None, None) if row is None else self._evidence.lines.user_location(row)
