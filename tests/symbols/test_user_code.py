@@ -22,6 +22,7 @@ PATHS = {
         f"{SITE}/torch/include/c10/util/Half-inl.h",
         "/home/u/third_party/cutlass/include/cute/arch/copy_sm80.hpp",
         "/usr/local/include/cutlass/array.h",
+        "/home/u/triton/python/triton/backends/nvidia/driver.py",
     ],
     Origin.TOOLKIT: [
         "",

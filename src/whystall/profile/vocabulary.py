@@ -115,7 +115,8 @@ VOCABULARY = {
     "l2_load_misses": _summed("sectors"),
     "dram_bytes": _summed("bytes"),
     "dram_read_bytes": _summed("bytes"),
-    "footprint": _agreed("bytes"),  # all the memory that the kernel could reach
+    "written_bytes": _summed("bytes"),  # a sector counts once for as long as L2 holds it
+    "footprint": _agreed("bytes"),  # the allocations that the kernel touched, or all that it could reach
     # Utilization: of the peak over elapsed cycles, but over active cycles for L1 and the pipes
     "dram_utilization": _fraction(),
     "l2_utilization": _fraction(),

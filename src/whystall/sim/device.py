@@ -19,7 +19,7 @@ from whystall.sim.execution.repeats import Repeats
 from whystall.sim.execution.state import BARRIERS
 from whystall.sim.faults import LaunchError, Refusal
 from whystall.sim.figures import Figures
-from whystall.sim.launch import MAX_BLOCK, MAX_GRID, WARP, Dimensions, Launch, ceil_div
+from whystall.sim.launch import MAX_BLOCK, MAX_GRID, MAX_REGISTERS, WARP, Dimensions, Launch, ceil_div
 from whystall.sim.ptx.kernel_code import translation_of
 from whystall.sim.ptx.linking import LoadedModule
 from whystall.sim.ptx.program import Program
@@ -34,7 +34,6 @@ from whystall.symbols.ptx.languages import language_of
 
 # ptxas uses about this many registers beyond the values that are live in the PTX.
 _SPARE_REGISTERS = 8
-_MAX_REGISTERS = 255
 
 
 class Resources(NamedTuple):
@@ -46,6 +45,7 @@ class Resources(NamedTuple):
     local_bytes: int
     max_threads: int
     barriers: int
+    spilled_words: int
 
 
 class Configuration(NamedTuple):
@@ -149,11 +149,7 @@ class Device:
         # With warm caches a launch's time also depends on what ran before it.
         before, self._last_key = self._last_key if self._simulation.options.warm_caches else None, key
         figures = self._repeats.run((before, key), lambda: self._run(prepared, work))
-        facts = {
-            "footprint": float(self.heap.allocated_bytes),
-            "debug_build": float(loaded.module.is_debug_build),
-            **prepared.language_facts,
-        }
+        facts = {"debug_build": float(loaded.module.is_debug_build), **prepared.language_facts}
         self._simulation.add_launch(figures, facts)
         return figures.totals["seconds"]
 
@@ -183,9 +179,7 @@ class Device:
                 if not is_meaningless and (prepared.name, warning.code) not in self._warned:
                     self._warned.add((prepared.name, warning.code))
                     self._simulation.warnings.append(warning)
-        observed = outcome.observation
-        if observed.blocks < work.launch.blocks:
-            observed = replace(observed, reachable_bytes=sum(each.size for each in outcome.touched))
+        observed = replace(outcome.observation, reachable_bytes=sum(each.size for each in outcome.touched))
         figures = self._simulation.figures_of(observed, work.kernel.operations, prepared.details)
         return outcome, figures
 
@@ -202,6 +196,7 @@ class Device:
             needs.barriers,
             carveout,
             cluster,
+            needs.spilled_words,
         )
         _check_shape(launch, prepared.kernel.program)
         name = short_name(launch.name)
@@ -263,14 +258,14 @@ class Device:
         estimate = min(
             kernel.translation.max_live_words + _SPARE_REGISTERS,
             gpu.registers_per_sm // threads,
-            _MAX_REGISTERS,
+            MAX_REGISTERS,
         )
         registers = found.registers if found else estimate
         fitting = (n for n in range(threads, 0, -WARP) if gpu.resident_blocks(n, registers, 0)["registers"])
         barriers = _barriers(program) if found is None or found.barriers is None else found.barriers
-        return Resources(
-            registers, program.shared_bytes, kernel.translation.max_frame_bytes, next(fitting, 0), barriers
-        )
+        local_bytes = kernel.translation.max_frame_bytes
+        spilled = min(max(found.frame_bytes - local_bytes, 0), found.spill_stores) // 4 if found else 0
+        return Resources(registers, program.shared_bytes, local_bytes, next(fitting, 0), barriers, spilled)
 
 
 def _check_shape(launch: Launch, program: Program) -> None:

@@ -12,6 +12,7 @@ from whystall.hardware.opcodes import unit_of
 from whystall.hardware.timing import timing
 from whystall.profile.arrays import Floats
 from whystall.sim.launch import WARP, Access, Launch, Operation
+from whystall.sim.math_routines import in_math_routines
 from whystall.sim.observer import Observation
 from whystall.sim.observer.log import SECTOR_BYTES
 from whystall.sim.pointer_origins import excess_by_argument
@@ -21,7 +22,6 @@ from whystall.sim.timing.changes import GridCounts
 from whystall.sim.timing.products import multiply_adds_per_thread, product_types
 from whystall.sim.timing.sm_run import SmRun
 from whystall.sim.timing.workload import Totals, dram_cycles
-from whystall.symbols.names import is_math_routine
 
 _INTERVALS = 24
 # A streaming launch keeps DRAM this busy.
@@ -113,7 +113,11 @@ def counted_figures(observed: Observation, operations: Sequence[Operation], gpu:
         # What stays displaces as much that the launch before left, unless all fits.
         may_stay = 0 if evicted.any() else math.inf
     flushed = dirty * max(1 - may_stay / max(dirty.sum(), 1), 0)
-    traffic = {"dram_read_bytes": reads, "dram_bytes": reads + evicted + flushed}
+    traffic = {
+        "dram_read_bytes": reads,
+        "dram_bytes": reads + evicted + flushed,
+        "written_bytes": evicted + dirty,
+    }
     counted = {name: np.round(values * scale) for name, values in counts.items()}
     modelled = {name: np.round(each) * SECTOR_BYTES for name, each in traffic.items()}
     return Figures(launch, operations, counted, modelled)
@@ -311,9 +315,7 @@ def _add_instructions(figures: Figures, run: SmRun, executed: Floats) -> None:
     opcodes = np.array([each.opcode for each in instructions], str)
     has_special_function = run.by_operation(opcodes == "MUFU") > 0
     is_long = has_special_function & (run.by_operation(opcodes != "") >= _SHORTEST_ROUTINE)
-    stacks = {each.stack for each in figures.operations}
-    called = {stack for stack in stacks if any(is_math_routine(frame.function) for frame in stack)}
-    is_routine = is_long | [each.stack in called for each in figures.operations]
+    is_routine = is_long | in_math_routines(figures.operations)
     figures.modelled["routine_instructions"] = run.by_operation(executed) * is_routine
     # Spills are not in the PTX. Each moves one word for every lane, which is four sectors.
     is_spill = [each.opcode in ("LDL", "STL") and not each.has_accesses for each in instructions]

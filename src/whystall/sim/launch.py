@@ -12,6 +12,7 @@ WARP = 32
 ALL_LANES = (1 << WARP) - 1
 """A set of lanes is a mask, with lane 0 in its lowest bit."""
 MAX_BLOCK, MAX_GRID = (1024, 1024, 64), (2**31 - 1, 65_535, 65_535)
+MAX_REGISTERS = 255
 Dimensions: TypeAlias = tuple[int, int, int]
 
 
@@ -86,6 +87,8 @@ class Launch(NamedTuple):
     """The percentage of the SM's shared memory that the program prefers, which leaves the rest to L1."""
     cluster: Dimensions | None = None
     """The blocks of each cluster, if the kernel or the launch asks for clusters."""
+    spilled_words: int = 0
+    """A thread would need so many more registers to spill none."""
 
     @property
     def blocks(self) -> int:

@@ -22,7 +22,7 @@ _LINES = "\nPTX lines: "
 """In the cache, this follows what ptxas printed."""
 DEVICE_RUNTIME = "__cudaCDP2"
 """The names of the runtime's functions start with this in place of "cuda", where a kernel calls them."""
-_FRAME = r"\s+\d+ bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
+_FRAME = r"\s+(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
 
 
 class Assembled(NamedTuple):
@@ -34,6 +34,8 @@ class Assembled(NamedTuple):
     """The barriers that a block uses, or None if ptxas is too old to print them."""
     lines: Sequence[int] = ()
     """For each machine instruction in order, the line of PTX that it came from. It is empty if not known."""
+    frame_bytes: int = 0
+    """The kernel's own arrays and spilled values take this much of a thread's stack."""
 
 
 def with_register_limit(ptx_text: str, registers: int) -> str:
@@ -82,9 +84,9 @@ def _reported(output: str, kernel: str) -> Assembled | None:
     own += r"(?:, used (\d+) barriers)?"
     if (found := re.search(own, output, re.DOTALL)) is None:
         return None
-    stores, loads, registers = map(int, found.groups()[:3])
+    frame, stores, loads, registers = map(int, found.groups()[:4])
     lines = tuple(map(int, output.partition(_LINES)[2].split()))
-    return Assembled(registers, stores, loads, int(found[4]) if found[4] else None, lines)
+    return Assembled(registers, stores, loads, int(found[5]) if found[5] else None, lines, frame)
 
 
 def _linked(ptxas: str, module: Module, kernel: str, architecture: str) -> Assembled | None:

@@ -133,6 +133,8 @@ class Simulation:
         timed = time_launch(self.gpu, work, unevenness)
         figures = timed_figures(counted, timed, limits, self.gpu)
         figures.facts["warm_caches"] = observed.has_warm_caches
+        if observed.reachable_bytes:
+            figures.facts["footprint"] = observed.reachable_bytes
         self._replays.offer(figures, WhatIf(self.gpu, work, timed, grid_counts(figures)))
         if observed.blocks < launch.blocks:
             # Blocks that are far apart share no data, so L2 would seem to miss far more than it does.

@@ -49,7 +49,7 @@ _TOOLKIT = re.compile(
 _LIBRARY = re.compile(
     r"""
       -packages/(triton|warp|cupy|cupyx|torch|cutlass|cutlass_library|nvidia_cutlass_dsl)/
-    | /include/(cutlass|cute|ATen|c10)/ | /torch/_inductor/runtime/
+    | /include/(cutlass|cute|ATen|c10)/ | /torch/_inductor/runtime/ | /triton/(runtime|compiler|backends)/
     """,
     re.VERBOSE,
 )

@@ -111,7 +111,6 @@ class Heap:
         self._starts: list[int] = []
         self.records = table(Allocation, 16)
         """The allocations as routines see them. The first `len(heap)` are in use, sorted by address."""
-        self.allocated_bytes = 0
         self._next = ADDRESSES.start + _WIDEST_GAP
         self._freed = defaultdict[int, _Freed](_Freed)
         self._file, self._file_bytes = -1, 0
@@ -139,7 +138,6 @@ class Heap:
         self.records[index] = 0
         self._starts.insert(index, start)
         self._buffers.insert(index, buffer)
-        self.allocated_bytes += size
         if is_written:
             self.note_change(buffer)
         else:
@@ -183,7 +181,6 @@ class Heap:
         buffer = self._buffers.pop(index)
         self.records[index : count - 1] = self.records[index + 1 : count]
         self.records[count - 1] = 0
-        self.allocated_bytes -= buffer.size
         freed = self._freed[buffer.size]
         freed.is_latest = True
         insort(freed.starts, address)

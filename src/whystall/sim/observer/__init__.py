@@ -58,7 +58,7 @@ class Observation:
     """A stretch of the last block that was seen to outlast its wave."""
     has_warm_caches: bool = False
     reachable_bytes: int | None = None
-    """The size of the allocations that the launch touched, if only a part of its grid ran."""
+    """The size of the allocations that the launch touched. A trace does not tell it."""
     leaders: Leaders | None = None
     """This is measured only for kernels with mbarriers or a cluster's barrier."""
 
@@ -90,7 +90,7 @@ class Observation:
             digest.update(b"%d %d %d " % (turn.block, len(turn.events), len(turn.lines)))
             digest.update(turn.events)
             digest.update(turn.lines)
-        return self.launch, self.blocks, self.contention, self.leaders, digest.digest()
+        return self.launch, self.blocks, self.reachable_bytes, self.contention, self.leaders, digest.digest()
 
 
 class Round(NamedTuple):

@@ -99,7 +99,11 @@ class Behaviour(NamedTuple):
 def is_foldable(opcode: str) -> bool:
     """Tell whether ptxas may do without an instruction, by merging it or by keeping a value in a register."""
     base = opcode.partition(".")[0]
-    return base in ("", "LDS", "STS", "LDL", "STL", "S2R") or unit_of(opcode) in ("integer", "move")
+    # The conversions of halves are inline assembly, so only ptxas sees which of them repeat.
+    return base in ("", "LDS", "STS", "LDL", "STL", "S2R", "HADD2", "F2FP") or unit_of(opcode) in (
+        "integer",
+        "move",
+    )
 
 
 def behaviour(opcode: str, gpu: Gpu) -> Behaviour:

@@ -8,7 +8,7 @@ import numpy as np
 from whystall.hardware.change import Change
 from whystall.hardware.gpu import Gpu
 from whystall.profile.arrays import Floats, Ints, Mask, ranges, ranges_with_owners
-from whystall.sim.launch import WARP, ceil_div
+from whystall.sim.launch import MAX_REGISTERS, WARP, ceil_div
 from whystall.sim.native.structs import Table, table
 from whystall.sim.observer.log import IDEAL_BITS, TURN_BITS, Contention, Line
 from whystall.sim.observer.sample import scrambled
@@ -23,6 +23,10 @@ _NEW_LINES = 1 << 44
 # Lanes of a private copy still meet in some banks, or need a few shuffles first.
 _PASSES_OF_A_PRIVATE_ATOMIC = 4
 _BLOCKS_JOINED = 4
+# Given room, ptxas also keeps about this many values that it had recomputed before it spilled any.
+_RECOMPUTED_WORDS = 8
+# Five shuffles and their additions take about as long as this many other instructions.
+_STEPS_OF_A_JOIN = 32
 # In cycles, this is about what two more stages of a pipeline give.
 _COPY_LEAD = 2000
 
@@ -52,6 +56,8 @@ def changed(gpu: Gpu, work: Workload, change: Change, counts: GridCounts) -> Wor
         _pack_lanes(draft)
     if change.shuffles:
         _finish_with_shuffles(draft)
+    if change.keeps.get("local_memory") == 0 and work.launch.spilled_words:
+        _hold_spills_in_registers(draft, gpu)
     _thin_out(draft, change)
     _change_instructions(draft, change, gpu)
     draft.totals = draft.totals._replace(dram_read_sectors=change.dram_reads * draft.totals.dram_read_sectors)
@@ -174,6 +180,15 @@ def _thin_out(draft: Draft, change: Change) -> None:
         draft.is_dropped[entries] = np.ceil((rank + 1) * part) == np.ceil(rank * part)
 
 
+def _hold_spills_in_registers(draft: Draft, gpu: Gpu) -> None:
+    """More registers leave room for fewer blocks, though never for none."""
+    launch = draft.launch
+    registers = min(launch.registers + launch.spilled_words + _RECOMPUTED_WORDS, MAX_REGISTERS)
+    fitting = gpu.resident_blocks(launch.block_threads, registers, 0)["registers"]
+    draft.launch = launch._replace(registers=registers)
+    draft.limits["registers"] = min(draft.limits["registers"], max(fitting, 1))
+
+
 def _change_instructions(draft: Draft, change: Change, gpu: Gpu) -> None:
     for name, opcode in change.becomes.items():
         _become(draft, draft.group(name), opcode, gpu)
@@ -244,9 +259,15 @@ def _finish_with_shuffles(draft: Draft) -> None:
     threads, is_working = _threads_at_work(draft)
     is_barrier = draft.table["kind"][draft.instruction] == Kind.BARRIER
     # A first step in which one thread fetches something for all is no part of a reduction.
-    is_late = (threads <= WARP) & (_barriers_passed(draft) > 0)
+    phase = _barriers_passed(draft)
+    is_late = (threads <= WARP) & (phase > 0)
     is_overhead = draft.group("integer") | draft.table["is_branch"].astype(bool)
     draft.is_dropped |= is_late & (is_barrier | ~is_working | is_overhead[draft.instruction])
+    # A long loop of one thread is shared among its warp's lanes, which then join their parts.
+    serial = np.flatnonzero(is_late & (threads == 1) & ~draft.is_dropped)
+    stretch = draft.warp[serial] * (phase.max() + 1) + phase[serial]
+    position = np.arange(len(serial)) - np.searchsorted(stretch, stretch)
+    draft.is_dropped[serial] = (position >= _STEPS_OF_A_JOIN) & (position % WARP > 0)
 
 
 def _give_threads_more_elements(draft: Draft, elements: int, gpu: Gpu) -> None:
