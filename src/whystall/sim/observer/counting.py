@@ -134,7 +134,8 @@ def observe_global(
     counts.global_sectors_ideal += ideal
     if access == Access.LOAD and size <= 4:
         # A load is narrow if its small elements lie so close together that a wider one could replace it.
-        counts.narrow_loads += (4 * sectors <= 5 * ideal) & (2 * ideal >= size)
+        # Bytes and halves may lie up to a word apart, as the colours of pixels do.
+        counts.narrow_loads += (size * sectors <= 5 * ideal) & (2 * ideal >= size)
 
 
 @routine

@@ -56,6 +56,8 @@ def changed(gpu: Gpu, work: Workload, change: Change, counts: GridCounts) -> Wor
         _pack_lanes(draft)
     if change.shuffles:
         _finish_with_shuffles(draft)
+    if change.full_lanes or change.shuffles:
+        _share_serial_loops(draft)
     if change.keeps.get("local_memory") == 0 and work.launch.spilled_words:
         _hold_spills_in_registers(draft, gpu)
     _thin_out(draft, change)
@@ -98,11 +100,15 @@ def _coalesce(draft: Draft, counts: GridCounts) -> None:
         chosen = is_global & (is_wasteful & (counts.is_store == is_store))[draft.accesses["operation"]]
         if chosen.any():
             _pack_accesses(draft, chosen, needed, _NEW_LINES + (number << 30))
-    reads = np.minimum(counts.dram_read_sectors, counts.ideal_sectors) * ~counts.is_store
-    writes = np.minimum(counts.dram_write_sectors, counts.ideal_sectors)
+
+    def left_of(traffic: Floats, needing: Mask) -> float:
+        # The first load of a structure bears the misses of all its fields, so only sums can be compared.
+        needs = counts.ideal_sectors[is_wasteful & needing].sum()
+        return float(traffic[~is_wasteful].sum() + min(traffic[is_wasteful & needing].sum(), needs))
+
     draft.totals = draft.totals._replace(
-        dram_read_sectors=np.where(is_wasteful, reads, counts.dram_read_sectors).sum(),
-        dram_write_sectors=np.where(is_wasteful, writes, counts.dram_write_sectors).sum(),
+        dram_read_sectors=left_of(counts.dram_read_sectors, ~counts.is_store),
+        dram_write_sectors=left_of(counts.dram_write_sectors, counts.is_store),
     )
 
 
@@ -259,12 +265,16 @@ def _finish_with_shuffles(draft: Draft) -> None:
     threads, is_working = _threads_at_work(draft)
     is_barrier = draft.table["kind"][draft.instruction] == Kind.BARRIER
     # A first step in which one thread fetches something for all is no part of a reduction.
-    phase = _barriers_passed(draft)
-    is_late = (threads <= WARP) & (phase > 0)
+    is_late = (threads <= WARP) & (_barriers_passed(draft) > 0)
     is_overhead = draft.group("integer") | draft.table["is_branch"].astype(bool)
     draft.is_dropped |= is_late & (is_barrier | ~is_working | is_overhead[draft.instruction])
-    # A long loop of one thread is shared among its warp's lanes, which then join their parts.
-    serial = np.flatnonzero(is_late & (threads == 1) & ~draft.is_dropped)
+
+
+def _share_serial_loops(draft: Draft) -> None:
+    """Where one thread works through what its block has prepared, its warp's lanes share that work."""
+    (threads, _), phase = _threads_at_work(draft), _barriers_passed(draft)
+    is_barrier = draft.table["kind"][draft.instruction] == Kind.BARRIER
+    serial = np.flatnonzero((threads == 1) & (phase > 0) & ~is_barrier & ~draft.is_dropped)
     stretch = draft.warp[serial] * (phase.max() + 1) + phase[serial]
     position = np.arange(len(serial)) - np.searchsorted(stretch, stretch)
     draft.is_dropped[serial] = (position >= _STEPS_OF_A_JOIN) & (position % WARP > 0)
