@@ -24,6 +24,7 @@ NAMES = (
     "triton_scripts",
     "validation",
     "gains",
+    "fixes",
 )
 
 

@@ -98,7 +98,7 @@ VOCABULARY = {
     # Bytes asked for over bytes in the sectors. Lanes that share a word take it above 1.
     "load_efficiency": Term("ratio", Combine.MEAN, "load_sectors"),
     "store_efficiency": Term("ratio", Combine.MEAN, "store_sectors"),
-    "narrow_loads": _summed("requests"),  # global, coalesced, and of 4 bytes a lane or less
+    "narrow_loads": _summed("requests"),  # global, and within about 4 bytes a lane
     "atomic_requests": _summed("requests"),  # global
     "local_requests": _summed("requests"),
     "local_sectors": _summed("sectors"),

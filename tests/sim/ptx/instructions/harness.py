@@ -26,10 +26,10 @@ MODES = {"rn": "FE_TONEAREST", "rz": "FE_TOWARDZERO", "rm": "FE_DOWNWARD", "rp":
 FIELDS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
 
 
-KERNEL = """.version 8.7\n.target sm_90a\n.address_size 64\n.visible .entry k({parameters}) {{
+KERNEL = """.version 8.0\n.target sm_90\n.entry k({parameters}) {{
 .reg .b32 %i, %word, %offset; .reg .b64 %at, %memory, %global; .reg .pred %idle;
 .shared .align 16 .b8 room[{room}];
-mov.u32 %i, %ctaid.x; mov.u32 %word, %ntid.x; mov.u32 %offset, %tid.x; mad.lo.u32 %i, %i, %word, %offset;
+mad.lo.u32 %i, %ctaid.x, %ntid.x, %tid.x;
 {code}
 }}"""
 # One thread copies the memory to the block's shared memory, or back.
@@ -73,14 +73,11 @@ def run_on_registers(code, inputs, outputs, memory=None, is_shared=False):
     code = "\n".join([*lines, "ld.param.u64 %memory, [memory];", *body])
     text = KERNEL.format(parameters=parameters, room=memory.nbytes if is_shared else 4, code=code)
     block = threads if is_shared else 32
-    launch(text, threads // block, block, [*arrays.values(), memory])
-    return [arrays[f"{name}_out"][:count].reshape(shape) for name in outputs]
-
-
-def launch(text, grid, block, arrays):
-    """Run a kernel in the simulator. `pytest --on-gpu` replaces this with a launch on a real GPU."""
     with untimed_device() as device:
-        call_kernel(device, text, "test.ptx", Call(None, grid, block, 0, arrays))
+        call_kernel(
+            device, text, "test.ptx", Call(None, threads // block, block, 0, [*arrays.values(), memory])
+        )
+    return [arrays[f"{name}_out"][:count].reshape(shape) for name in outputs]
 
 
 def _transfer(opcode, register, array, dtype):

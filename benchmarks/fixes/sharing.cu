@@ -1,7 +1,7 @@
 // Kernels whose threads share memory or wait for each other, each with and without its fix.
 #include <cuda_pipeline.h>
 
-#include "../common.cuh"
+#include "common.cuh"
 
 constexpr int LONG = 1 << 24;
 

@@ -1,7 +1,7 @@
 // Kernels that compute slowly or leave SMs idle, each with and without its fix.
 #include <mma.h>
 
-#include "../common.cuh"
+#include "common.cuh"
 
 constexpr int LONG = 1 << 23;
 

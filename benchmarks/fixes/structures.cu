@@ -1,7 +1,7 @@
 // Kernels on structures, small types and irregular data, each with and without its fix.
 #include <cuda_bf16.h>
 
-#include "../common.cuh"
+#include "common.cuh"
 
 constexpr int LONG = 1 << 24, POINTS = 1 << 22;
 

@@ -1,7 +1,7 @@
 // Kernels as applications have them, each with and without the fix that it needs most.
 #include <cuda_fp16.h>
 
-#include "../common.cuh"
+#include "common.cuh"
 
 constexpr int LONG = 1 << 24, WIDTH = 2048;
 

@@ -1,7 +1,7 @@
 // Kernels that reach global memory badly, each with and without its fix.
 #include <cuda_fp16.h>
 
-#include "../common.cuh"
+#include "common.cuh"
 
 constexpr int PARTICLES = 1 << 21, SIDE = 3072, LONG = 1 << 24;
 
