@@ -8,7 +8,7 @@ that the pipeline does not foresee, is time that stays unexplained.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -25,6 +25,8 @@ from whystall.symbols.instructions import Operation
 _Key = TypeVar("_Key")
 
 _MAX_TIMED_TRACES, _MAX_TIMED_STEPS = 12, 1600
+# A region that is too small for advice only adds its bit to the tree, so a rough timing serves.
+_MAX_TIMED_STEPS_OF_SMALL_REGION = 300
 # Fewer steps say nothing of a steady state.
 _MIN_STEPS = 40
 # A region with less of the time, or too few samples to check the models, gets no advice.
@@ -33,7 +35,7 @@ _MIN_SHARE_FOR_FIXES = 0.02
 _SHADOW_STEPS = {Cause.MEMORY: 3, Cause.MISPREDICTS: 6}
 _MAX_FAIR_SHARE = 0.85
 # The samples may scale the time of events within these bounds.
-_FACTORS, _BISECTIONS = {Cause.MEMORY: (1 / 64, 4), Cause.MISPREDICTS: (1 / 16, 1.5)}, 7
+_FACTORS, _BISECTIONS = {Cause.MEMORY: (1 / 64, 4), Cause.MISPREDICTS: (1 / 16, 1.5)}, 4
 _MIN_SAMPLES_TO_CORRECT = 30
 # A heap is unexplained as far as it passes so many times the modelled share, and this much more.
 _TOLERATED_FACTOR, _TOLERATED_SHARE = 3, 0.04
@@ -66,7 +68,9 @@ def explain(
     regions, sharing = find_regions(traces, cost_at), SharingModel(traces, core)
     code_bytes = control.code_footprint(regions, core, sample_cost)
     for region in regions:
-        model = _RegionModel(pipeline, region, sample_cost)
+        is_large = region.cost >= max(_MIN_SHARE_FOR_FIXES * total, _MIN_SAMPLES_TO_CORRECT * sample_cost)
+        timed = _traces_to_time(region, _MAX_TIMED_STEPS if is_large else _MAX_TIMED_STEPS_OF_SMALL_REGION)
+        model = _RegionModel(pipeline, region, list(timed), sample_cost)
         if model.plain.steps < _MIN_STEPS or not model.plain.cycles:
             continue
         walks = Walks(traces, region, core)
@@ -87,14 +91,15 @@ def explain(
             *vectors.scalar_loop(pipeline, region, walks, recurrences),
             *calls.short_calls(traces, region),
         )
-        is_large = region.cost >= max(_MIN_SHARE_FOR_FIXES * total, _MIN_SAMPLES_TO_CORRECT * sample_cost)
         yield Explanation(region, model.shares_by_place(), list(model.suspects()) if is_large else [])
 
 
 class _RegionModel:
-    def __init__(self, pipeline: Pipeline, region: Region, sample_cost: float) -> None:
+    def __init__(
+        self, pipeline: Pipeline, region: Region, timed: Sequence[Trace], sample_cost: float
+    ) -> None:
         self._pipeline, self._region = pipeline, region
-        self._timed = list(_traces_to_time(region))
+        self._timed, self._timings = timed, dict[tuple[Event, ...], Timing]()
         self.plain = self._time([])
         """This is the region's timing without any hazard."""
         traces = pipeline.traces
@@ -113,7 +118,12 @@ class _RegionModel:
         self._unexplained = self._unexplained_heaps()
 
     def _time(self, events: Iterable[Event], change: Change = NO_CHANGE) -> Timing:
-        return self._pipeline.time(self._timed, self._region.sites, events, change)
+        """Many of the questions come down to the same events, so their timings are kept."""
+        if change is not NO_CHANGE:
+            return self._pipeline.time(self._timed, self._region.sites, events, change)
+        if (key := tuple(events)) not in self._timings:
+            self._timings[key] = self._pipeline.time(self._timed, self._region.sites, key)
+        return self._timings[key]
 
     # ---- Causes
 
@@ -152,11 +162,7 @@ class _RegionModel:
         # The less of the loop the shadows cover, the more the samples count against the model.
         heap = max(measured - fair, 0) / (1 - fair)
         wanted = min((1 - fair) * heap + fair * share_with(1), measured)
-        low, high = _FACTORS[cause]
-        for _ in range(_BISECTIONS):
-            middle = math.sqrt(low * high)
-            low, high = (middle, high) if share_with(middle) < wanted else (low, middle)
-        factor = math.sqrt(low * high)
+        factor = _solve(share_with, wanted, *_FACTORS[cause])
         self._hazards = [_scaled(each, factor) if each.cause is cause else each for each in self._hazards]
 
     def _shadow_of(self, cause: Cause) -> set[int]:
@@ -275,6 +281,16 @@ class _RegionModel:
         return max(1 - max(fixed.cycles, least) / self._whole.cycles, 0)
 
 
+def _solve(rising: Callable[[float], float], wanted: float, low: float, high: float) -> float:
+    """Find the factor at which a function has a value. Each call is a timing, so the last step is a line."""
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if rising(middle) < wanted else (low, middle)
+    below, above = rising(low), rising(high)
+    part = (wanted - below) / (above - below) if above > below else float(above < wanted)
+    return low + (high - low) * min(max(part, 0), 1)
+
+
 def _scaled(hazard: Hazard, factor: float) -> Hazard:
     """If the events are cheaper than modelled, so are those that a fix leaves."""
     return replace(
@@ -284,11 +300,11 @@ def _scaled(hazard: Hazard, factor: float) -> Hazard:
     )
 
 
-def _traces_to_time(region: Region) -> Iterator[Trace]:
+def _traces_to_time(region: Region, max_steps: int) -> Iterator[Trace]:
     steps = 0
     for trace in region.traces[:_MAX_TIMED_TRACES]:
         # A short burst is nearly all warm-up, so it serves only where there is no long one.
-        if steps >= _MAX_TIMED_STEPS or (steps and len(trace) * 4 < len(region.traces[0])):
+        if steps >= max_steps or (steps and len(trace) * 4 < len(region.traces[0])):
             break
         steps += len(trace)
         yield trace

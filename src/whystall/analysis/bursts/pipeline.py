@@ -14,19 +14,21 @@ often each instruction suffers an `Event`.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import pairwise
 from typing import NamedTuple
 
-from whystall.analysis.bursts.traces import Trace, Traces
+from whystall.analysis.bursts.traces import Sources, Trace, Traces
 from whystall.hardware.core import Core, Cost
-from whystall.symbols.instructions import Instruction, Operation
+from whystall.symbols.instructions import Operation
 
 # These parts of the core's width can be loads and stores.
 _LOADS_PER_WIDTH, _STORES_PER_WIDTH = 0.45, 0.25
 # The first steps find the core empty, so they are not counted.
 _WARM_UP = 0.1
+_NO_STEP = -1
 _UNITS = {
     Operation.JUMP: Operation.BRANCH,
     Operation.CALL: Operation.BRANCH,
@@ -109,11 +111,37 @@ class Timing(NamedTuple):
     """Each site lies so often on the longest chain of dependent operations."""
 
 
+class _Work(NamedTuple):
+    """What one site's instruction asks of the core."""
+
+    unit: str
+    latency: float
+    occupancy: float
+    loads: tuple[int, ...]
+    """These of its accesses read."""
+    stores: int
+    is_atomic: bool
+    is_prefetch: bool
+
+
 class Pipeline:
     def __init__(self, traces: Traces, core: Core, costs: Mapping[str, Cost]) -> None:
         """`costs` are by the instructions' text. Any other costs what its operation usually does."""
         self.traces, self.core = traces, core
         self.costs = [costs.get(each.text) or core.operations[each.operation] for each in traces.instructions]
+        self.work = [
+            _Work(
+                # Many cores add and multiply in separate units.
+                _UNITS.get(each.operation, each.operation) + each.accumulates,
+                cost.latency,
+                cost.occupancy,
+                tuple(number for number, access in enumerate(each.accesses) if access.reads),
+                sum(access.writes for access in each.accesses),
+                each.is_atomic,
+                each.operation is Operation.PREFETCH,
+            )
+            for each, cost in zip(traces.instructions, self.costs, strict=True)
+        ]
 
     def time(
         self,
@@ -134,13 +162,19 @@ class Pipeline:
         cycles_at, critical_path, steps = defaultdict[int, float](float), Counter[int](), 0
         for trace in traces:
             run, warm_up = _Run(self, change), int(len(trace) * _WARM_UP)
-            for position, (site, addresses) in enumerate(zip(trace.sites, trace.addresses, strict=True)):
-                happened = _due(events_at[site], debts[site]) if site in debts else []
-                delay = run.step(site, addresses, happened, change.lanes * change.speedups.get(site, 1))
-                if site in sites and position >= warm_up:
-                    cycles_at[site] += delay
+            for site, addresses, sources in zip(
+                trace.sites, trace.addresses, self.traces.sources(trace), strict=True
+            ):
+                run.step(
+                    site, addresses, sources, _due(events_at[site], debts[site]) if site in debts else ()
+                )
+            for site, (before, after) in zip(
+                trace.sites[warm_up:], pairwise(run.retired[warm_up:]), strict=True
+            ):
+                if site in sites:
+                    cycles_at[site] += after - before
                     steps += 1
-            critical_path.update(site for site in run.critical_path() if site in sites)
+            critical_path.update(site for at in run.critical_path() if (site := trace.sites[at]) in sites)
         return Timing(sum(cycles_at.values()), steps, cycles_at, critical_path)
 
 
@@ -154,123 +188,97 @@ def _due(events: Sequence[Event], debts: list[float]) -> list[Event]:
     return happened
 
 
-class _Value(NamedTuple):
-    """A result, with the chain of operations that it waited for longest."""
-
-    ready: float
-    site: int = -1
-    source: "_Value | None" = None
-
-
-_AT_HAND = _Value(0)
-
-
-def _ready(value: _Value) -> float:
-    return value.ready
-
-
 class _Run:
-    """The state of the core during one trace."""
+    """The state of the core during one trace. Most of the models' time is spent here, so it avoids calls."""
 
     def __init__(self, pipeline: Pipeline, change: Change) -> None:
-        self._instructions, self._costs, self._core = (
-            pipeline.traces.instructions,
-            pipeline.costs,
-            pipeline.core,
-        )
-        self._entry_cycles = 1 / self._core.width
+        self._work, self._core, self._change = pipeline.work, pipeline.core, change
         self._window = int(self._core.window * change.lanes)
-        self._chains_at, self._chains = change.chains, 1.0
         self._entry = 0.0
-        self._retired = [0.0]
-        self._registers: dict[int, _Value] = {}
-        self._stored: dict[int, _Value] = {}
+        self.retired = [0.0]
+        """After the time of the start, this has that at which each step retired."""
+        self._done: list[float] = []
+        self._waited_for: list[int] = []
+        """Each step waited longest for the result of the step at this position, or for none."""
         self._lines_ready: dict[int, float] = {}
         self._free_at = defaultdict[str, float](float)
-        self._last = _AT_HAND
 
-    def step(self, site: int, addresses: Sequence[int], events: Sequence[Event], speedup: float) -> float:
-        """Run one instruction, and give the cycles by which it retires after the one before."""
-        instruction, cost, retired = self._instructions[site], self._costs[site], self._retired
-        self._entry += self._entry_cycles / speedup
-        self._chains = self._chains_at.get(site, 1)
-        if len(retired) > self._window:
-            self._entry = max(self._entry, retired[-self._window])
-        operands = [self._registers.get(register, _AT_HAND) for register in instruction.reads]
+    def step(self, site: int, addresses: Sequence[int], sources: Sources, events: Sequence[Event]) -> None:
+        work, change, done, retired = self._work[site], self._change, self._done, self.retired
+        speedup = change.lanes * change.speedups[site] if site in change.speedups else change.lanes
+        latency_divisor = speedup * change.chains[site] if site in change.chains else speedup
+        self._entry += 1 / (self._core.width * speedup)
+        if len(retired) > self._window and retired[-self._window] > self._entry:
+            self._entry = retired[-self._window]
+        start, source = 0.0, _NO_STEP
+        for position in sources.operands:
+            if done[position] > start:
+                start, source = done[position], position
         if addresses:
-            operands.append(self._access(instruction, addresses, events, speedup))
-        source = max(operands, key=_ready, default=_AT_HAND)
-        # Many cores add and multiply in separate units.
-        unit = _UNITS.get(instruction.operation, instruction.operation) + instruction.accumulates
-        start = max(source.ready, self._reserve(unit, cost.occupancy / speedup))
-        if instruction.is_atomic:
+            ready, position = self._access(work, addresses, sources, events, speedup, latency_divisor)
+            if ready > start:
+                start, source = ready, position
+        free = self._reserve(work.unit, work.occupancy / speedup) if work.occupancy else self._entry
+        if free > start:
+            start = free
+        if work.is_atomic:
             start = max(start, retired[-1]) + self._core.atomic_cycles
-        result = _Value(start + cost.latency / (speedup * self._chains), site, source)
-
-        for register in instruction.writes:
-            self._registers[register] = result
-        for access, address in zip(instruction.accesses, addresses, strict=True):
-            if access.writes:
-                self._stored[address] = result
+        end = start + work.latency / latency_divisor
         for event in events:
             if event.bubble:
-                self._entry = (
-                    max(self._entry, result.ready) if event.flushes else self._entry
-                ) + event.bubble
-        self._last = max(self._last, result, key=_ready)
-        retired.append(max(retired[-1], result.ready))
-        return retired[-1] - retired[-2]
+                self._entry = (max(self._entry, end) if event.flushes else self._entry) + event.bubble
+        done.append(end)
+        self._waited_for.append(source)
+        retired.append(end if end > retired[-1] else retired[-1])
 
     def _access(
-        self, instruction: Instruction, addresses: Sequence[int], events: Sequence[Event], speedup: float
-    ) -> _Value:
-        """Give the loaded value, or for a store the time at which the core has room for it."""
-        core = self._core
-        base = max(
-            (self._registers.get(each, _AT_HAND) for each in instruction.address_registers),
-            key=_ready,
-            default=_AT_HAND,
-        )
-        room = max([self._entry, *(self._reserve(e.resource, e.occupancy) for e in events if e.occupancy)])
-        latest = _Value(room)
-        for access, address in zip(instruction.accesses, addresses, strict=True):
-            if access.writes:
-                stored = self._reserve("stores", 1 / (core.width * _STORES_PER_WIDTH * speedup))
-                latest = max(latest, _Value(stored), key=_ready)
-            if not access.reads:
-                continue
-            line, delay = address // core.line_bytes, sum(event.latency for event in events)
-            start = max(
-                base.ready, room, self._reserve("loads", 1 / (core.width * _LOADS_PER_WIDTH * speedup))
-            )
-            if instruction.is_atomic:
-                start = max(start, self._retired[-1])
-            value = base._replace(
-                ready=max(
-                    start + core.load_cycles / (speedup * self._chains) + delay,
-                    self._lines_ready.get(line, 0),
-                )
-            )
+        self,
+        work: _Work,
+        addresses: Sequence[int],
+        sources: Sources,
+        events: Sequence[Event],
+        speedup: float,
+        latency_divisor: float,
+    ) -> tuple[float, int]:
+        """Give the time at which a value is loaded or a store has room, and the step that this waits for."""
+        core, done, room, delay = self._core, self._done, self._entry, 0.0
+        for event in events:
+            delay += event.latency
+            if event.occupancy:
+                room = max(room, self._reserve(event.resource, event.occupancy))
+        latest, source = room, _NO_STEP
+        if work.stores:
+            cycles = work.stores / (core.width * _STORES_PER_WIDTH * speedup)
+            latest = max(latest, self._reserve("stores", cycles))
+        if not work.loads:
+            return latest, source
+        start, base = 0.0, _NO_STEP
+        for position in sources.bases:
+            if done[position] > start:
+                start, base = done[position], position
+        cycles = len(work.loads) / (core.width * _LOADS_PER_WIDTH * speedup)
+        start = max(start, room, self._reserve("loads", cycles), self.retired[-1] if work.is_atomic else 0)
+        loaded = start + core.load_cycles / latency_divisor + delay
+        for number in work.loads if delay or self._lines_ready else ():
+            line = addresses[number] // core.line_bytes
+            loaded = max(loaded, self._lines_ready.get(line, 0))
             if delay:
-                self._lines_ready[line] = value.ready
-            if store := self._stored.get(address):
-                forwarded = store._replace(
-                    ready=store.ready + core.forwarding_cycles / (speedup * self._chains) + delay
-                )
-                value = max(value, forwarded, key=_ready)
-            if instruction.operation is not Operation.PREFETCH:
-                latest = max(latest, value, key=_ready)
-        return latest
+                self._lines_ready[line] = loaded
+        for position in sources.stores:
+            if (forwarded := done[position] + core.forwarding_cycles / latency_divisor + delay) > loaded:
+                loaded, base = forwarded, position
+        return (loaded, base) if loaded > latest and not work.is_prefetch else (latest, source)
 
     def _reserve(self, resource: str, cycles: float) -> float:
         """Give the earliest start that a resource's rate allows. A late operand holds up nobody else."""
-        start = max(self._free_at[resource], self._entry)
+        free = self._free_at[resource]
+        start = free if free > self._entry else self._entry
         self._free_at[resource] = start + cycles
         return start
 
-    def critical_path(self) -> list[int]:
-        sites, value = [], self._last
-        while value.source:
-            sites.append(value.site)
-            value = value.source
-        return sites
+    def critical_path(self) -> Iterator[int]:
+        """Yield the positions of the longest chain of dependent operations, from its end."""
+        position = self._done.index(self.retired[-1])
+        while position != _NO_STEP:
+            yield position
+            position = self._waited_for[position]

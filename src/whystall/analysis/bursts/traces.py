@@ -1,7 +1,7 @@
 """Decodes the bursts of one machine, and works out which calls each step lies in."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import islice
@@ -21,6 +21,16 @@ class CodePlace(NamedTuple):
 
     module: str
     offset: int
+
+
+class Sources(NamedTuple):
+    """These are the positions of the earlier steps whose results one step of a burst takes."""
+
+    operands: tuple[int, ...]
+    bases: tuple[int, ...]
+    """These form its addresses."""
+    stores: tuple[int, ...]
+    """These stored what it loads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +65,7 @@ class Traces:
         self.all = [self._trace(burst) for burst in observation.bursts]
         self.timed = [trace for trace in self.all if trace.burst.trigger is Trigger.CLOCK]
         """These start where the program spends its time."""
+        self._sources: dict[Trace, list[Sources]] = {}
 
     @cached_property
     def site_at(self) -> dict[CodePlace, int]:
@@ -71,6 +82,26 @@ class Traces:
             for site, next_site in zip(trace.sites, trace.sites[1:], strict=False):
                 following[site][next_site] += 1
         return following
+
+    def sources(self, trace: Trace) -> list[Sources]:
+        """Give an item for each step. They are kept, since a trace is timed many times."""
+        if trace not in self._sources:
+            self._sources[trace] = list(self._find_sources(trace))
+        return self._sources[trace]
+
+    def _find_sources(self, trace: Trace) -> Iterator[Sources]:
+        writers: dict[int, int] = {}
+        storers: dict[int, int] = {}
+        for position, (site, addresses) in enumerate(zip(trace.sites, trace.addresses, strict=True)):
+            instruction = self.instructions[site]
+            accesses = list(zip(instruction.accesses, addresses, strict=True))
+            yield Sources(
+                tuple(writers[each] for each in instruction.reads if each in writers),
+                tuple(writers[each] for each in instruction.address_registers if each in writers),
+                tuple(storers[at] for access, at in accesses if access.reads and at in storers),
+            )
+            writers |= dict.fromkeys(instruction.writes, position)
+            storers |= {at: position for access, at in accesses if access.writes}
 
     def path_to(self, site: int) -> list[CodePlace]:
         """List a site's place, and then those of its longest known chain of callers."""
