@@ -57,6 +57,14 @@ def test_a_program_that_is_stepped_notices_nothing(subject, name):
     assert any(traced(subject, name).bursts for _ in range(10))
 
 
+@pytest.mark.slow
+def test_threads_that_live_for_a_millisecond_are_stepped():
+    subprocess.run(["cc", "-O2", "-pthread", CASES / "short_threads.c", "-o", "short"], check=True)
+    seen = traced("./short", share=1)
+    assert len({each.thread for each in seen.bursts if each.thread != each.process} & seen.ends.keys()) >= 3
+    assert not seen.refusal
+
+
 @pytest.mark.parametrize(("name", "reason"), [("debugged", "a debugger"), ("ignoring", "SIGTRAP")])
 def test_a_program_that_cannot_be_stepped_is_left_alone(subject, name, reason):
     assert reason in traced(subject, name).refusal

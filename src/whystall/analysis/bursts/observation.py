@@ -36,6 +36,8 @@ class Burst(Struct, array_like=True):
     trigger: Trigger = Trigger.CLOCK
     mapping: tuple[int, int] = (0, 0)
     """After a mapping, these are its address and size."""
+    has_company: bool = True
+    """Another thread of its process was running too, or waited only for a CPU."""
 
 
 class Process(Struct):
@@ -78,3 +80,5 @@ class Observation(Struct):
     """This says why a thread that ran could not be stepped."""
     refusals: int = 0
     """So many bursts were not taken for such a reason."""
+    ends: dict[int, int] = field(default_factory=dict)
+    """Each of these threads was stepped, and had ended before the burst at this position was taken."""

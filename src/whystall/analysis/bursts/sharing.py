@@ -1,13 +1,14 @@
 """Finds cache lines that pass back and forth between threads, because one writes what another uses."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 
 from whystall.analysis.bursts.pipeline import Cause, Event, Hazard
 from whystall.analysis.bursts.regions import Region
-from whystall.analysis.bursts.traces import Traces
+from whystall.analysis.bursts.traces import Trace, Traces
 from whystall.hardware.core import Core
 
 # A core that has the line makes about so many accesses before it loses it again.
@@ -26,6 +27,21 @@ class _Line:
     written: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
     """The keys of this and of `used` are threads."""
     threads_in_turn: list[int] = field(default_factory=list)
+    """A thread that takes over the bytes of one that has ended counts as that one, here and in the keys."""
+    roles: dict[int, int] = field(default_factory=dict)
+    """Each thread counts as this one."""
+
+    def add(self, thread: int, used: int, written: int, has_ended: Callable[[int], bool]) -> None:
+        if thread not in self.roles:
+            taken = {role for other, role in self.roles.items() if not has_ended(other)}
+            free = (role for role, theirs in self.used.items() if theirs & used and role not in taken)
+            self.roles[thread] = next(free, thread)
+        role = self.roles[thread]
+        self.used[role] |= used
+        if written:
+            self.written[role] |= written
+        if self.threads_in_turn[-1:] != [role]:
+            self.threads_in_turn.append(role)
 
     @property
     def is_contended(self) -> bool:
@@ -34,7 +50,7 @@ class _Line:
     def is_truly_shared(self, thread: int, mask: int, *, writes: bool) -> bool:
         """Tell whether another thread needs these very bytes, so that padding cannot part them."""
         others = self.used if writes else self.written
-        return any(mask & theirs for other, theirs in others.items() if other != thread)
+        return any(mask & theirs for other, theirs in others.items() if other != self.roles.get(thread))
 
 
 class SharingModel:
@@ -43,20 +59,29 @@ class SharingModel:
         lines = defaultdict[tuple[int, int], _Line](_Line)
         threads = Counter(process for process, _ in {(t.burst.process, t.burst.thread) for t in traces.timed})
         processes = traces.observation.processes
-        for trace in traces.timed:
-            process, thread = trace.burst.process, trace.burst.thread
+        timed = set(traces.timed)
+        for position, trace in enumerate(traces.all):
+            process = trace.burst.process
             # Threads that take turns on one CPU share its caches.
             if threads[process] < 2 or (process in processes and processes[process].cpus < 2):
                 continue
-            for site, addresses in zip(trace.sites, trace.addresses, strict=True):
-                for number, mask, writes in self._accesses(site, addresses):
-                    line = lines[process, number]
-                    line.used[thread] |= mask
-                    if writes:
-                        line.written[thread] |= mask
-                    if line.threads_in_turn[-1:] != [thread]:
-                        line.threads_in_turn.append(thread)
+            if trace in timed and trace.burst.has_company:
+                has_ended = partial(self._had_ended, position)
+                for number, (used, written) in self._masks(trace).items():
+                    lines[process, number].add(trace.burst.thread, used, written, has_ended)
         self._lines = {key: line for key, line in lines.items() if line.is_contended}
+
+    def _had_ended(self, position: int, thread: int) -> bool:
+        return self._traces.observation.ends.get(thread, position + 1) <= position
+
+    def _masks(self, trace: Trace) -> dict[int, tuple[int, int]]:
+        """Give each line that a burst met the bytes that it used, and those that it wrote."""
+        masks: dict[int, tuple[int, int]] = {}
+        for site, addresses in zip(trace.sites, trace.addresses, strict=True):
+            for number, mask, writes in self._accesses(site, addresses):
+                used, written = masks.get(number, (0, 0))
+                masks[number] = used | mask, written | mask * writes
+        return masks
 
     def hazards(self, region: Region) -> Iterator[Hazard]:
         visits, contended = Counter[int](), defaultdict[tuple[int, bool], list[_Line]](list)
@@ -65,7 +90,11 @@ class SharingModel:
                 visits[site] += 1
                 for number, mask, writes in self._accesses(site, addresses):
                     line = self._lines.get((trace.burst.process, number))
-                    if line and (writes or line.written.keys() - {trace.burst.thread}):
+                    if (
+                        line
+                        and trace.burst.has_company
+                        and (writes or line.written.keys() - {line.roles.get(trace.burst.thread)})
+                    ):
                         contended[site, line.is_truly_shared(trace.burst.thread, mask, writes=writes)].append(
                             line
                         )

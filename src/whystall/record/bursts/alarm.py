@@ -33,7 +33,7 @@ _MAPPING_RECORD = struct.Struct("16xQQ")
 _CLOCK_PERIOD_NS = 100_000
 _IGNORED_BY_DEFAULT = (signal.SIGURG, signal.SIGWINCH)
 # The C library keeps this signal for itself, lets no thread block it, and drops any that it did not send.
-_LIBC_SIGNAL = 33
+LIBC_SIGNAL = 33
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -44,8 +44,13 @@ def harmless_signal(status: dict[str, str], trigger: Trigger) -> int | None:
         if not has_signal(status, "SigBlk", number) and not has_signal(status, "SigCgt", number):
             return number
     # `execve` maps memory too, and has removed the library's handler by then.
-    is_handled = has_signal(status, "SigCgt", _LIBC_SIGNAL) and trigger is not Trigger.MAPPING
-    return _LIBC_SIGNAL if is_handled and not has_signal(status, "SigBlk", _LIBC_SIGNAL) else None
+    is_handled = has_signal(status, "SigCgt", LIBC_SIGNAL) and trigger is not Trigger.MAPPING
+    return LIBC_SIGNAL if is_handled and not has_signal(status, "SigBlk", LIBC_SIGNAL) else None
+
+
+def is_held_by_libc(status: dict[str, str]) -> bool:
+    """The C library blocks all signals, even its own, while a thread starts, ends or starts another."""
+    return has_signal(status, "SigCgt", LIBC_SIGNAL) and has_signal(status, "SigBlk", LIBC_SIGNAL)
 
 
 @contextmanager

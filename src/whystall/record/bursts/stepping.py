@@ -12,14 +12,14 @@ import os
 import signal
 import struct
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from whystall.analysis.bursts.observation import Burst, Observation, Process, Site, Trigger
-from whystall.record.bursts.alarm import alarm, harmless_signal
+from whystall.record.bursts.alarm import LIBC_SIGNAL, alarm, harmless_signal, is_held_by_libc
 from whystall.record.bursts.threads import CodeMap, Thread, code_maps, has_signal
 from whystall.symbols.instructions import Access, InstructionSet
 
@@ -32,6 +32,8 @@ _SENT_BY_AN_EVENT = range(1, 7)
 _AFTER_A_STEP = (signal.SIGTRAP, 2)
 
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+
+_MAX_SECONDS_OF_SHORT_THREAD = 0.05
 
 _ptrace = ctypes.CDLL(None, use_errno=True).ptrace
 _ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
@@ -62,19 +64,27 @@ class Stepper:
         self._instructions, self._observation = instructions, observation
         self.stepping_seconds = 0.0
         """The kernel's work on the steps has taken so much CPU time in the threads that were stepped."""
+        self.held_seconds = 0.0
+        """Bursts have held threads up for so long."""
         self._site_numbers: dict[Site, int] = {}
 
     def take(
-        self, thread: Thread, trigger: Trigger, timeout: float, is_enough: Callable[[Burst], bool]
+        self, threads: Iterable[Thread], trigger: Trigger, timeout: float, is_enough: Callable[[Burst], bool]
     ) -> Burst | None:
-        """Give None if the trigger does not come in time, or the thread ends."""
-        status = thread.status()
-        number = _check(thread, status, trigger)
-        if number is None:
+        """Step the first of the threads that does not end first. Give None if the trigger does not come.
+
+        Some threads live for less than it takes to start one of ours. So the next is asked for only then.
+        """
+
+        def take_first() -> Burst | None:
+            for thread in threads:
+                if (number := _check(thread, thread.status(), trigger)) is not None:
+                    with suppress(ProcessLookupError, ChildProcessError):
+                        return self._take(thread, trigger, number, timeout, is_enough)
             return None
-        with ThreadPoolExecutor(1) as own_thread, suppress(ProcessLookupError, ChildProcessError):
-            return own_thread.submit(self._take, thread, trigger, number, timeout, is_enough).result()
-        return None
+
+        with ThreadPoolExecutor(1) as own_thread:
+            return own_thread.submit(take_first).result()
 
     def _take(
         self,
@@ -84,10 +94,6 @@ class Stepper:
         timeout: float,
         is_enough: Callable[[Burst], bool],
     ) -> Burst | None:
-        maps = code_maps(thread)
-        # The two take turns, so on one CPU neither waits for other programs at each step.
-        with suppress(OSError):
-            os.sched_setaffinity(0, {thread.last_cpu()})
         try:
             tracee = _Tracee(thread, self._instructions)
             with alarm(thread.id, trigger, number) as mapping:
@@ -97,19 +103,23 @@ class Stepper:
             # A thread that is just ending is refused too.
             if thread.activity()[0] and thread.status().get("TracerPid") == "0" and thread.read("cmdline"):
                 raise RefusedError(_why_not_permitted()) from None
-            return None
+            raise ProcessLookupError from None
         if stop is None:
             return None
         cpu_start = thread.cpu_seconds()
         try:
             if stop.signal == number and stop.origin in _SENT_BY_AN_EVENT:
                 tracee.signal = 0
-                self._step(tracee, burst, maps, is_enough)
+                # The two take turns, so on one CPU neither waits for other programs at each step.
+                with suppress(OSError):
+                    os.sched_setaffinity(0, {thread.last_cpu()})
+                self._step(tracee, burst, code_maps(thread), is_enough)
         finally:
             cpu_end = thread.cpu_seconds()
             tracee.detach()
             ended = time.monotonic()
             self._observation.pauses.setdefault(thread.id, []).extend((started, ended))
+            self.held_seconds += ended - started
             self.stepping_seconds += cpu_end - cpu_start if cpu_start and cpu_end else (ended - started) / 2
         if not burst.sites:
             return None
@@ -175,6 +185,9 @@ def _check(thread: Thread, status: dict[str, str], trigger: Trigger) -> int | No
     if has_children and status["Threads"] != "1" and not has_signal(status, "SigCgt", signal.SIGCHLD):
         raise RefusedError("the end of a child process could then have woken its other threads")
     number = harmless_signal(status, trigger)
+    if number is None and is_held_by_libc(status) and thread.cpu_seconds() < _MAX_SECONDS_OF_SHORT_THREAD:
+        # A new thread unblocks the library's own signal before its work begins, whatever else it blocks.
+        return LIBC_SIGNAL if trigger is Trigger.CLOCK and thread.is_new() else None
     if number is None and trigger is Trigger.CLOCK:
         raise RefusedError("it blocks or handles both SIGURG and SIGWINCH, one of which would stop it")
     return number

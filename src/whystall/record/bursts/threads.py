@@ -30,6 +30,13 @@ class Thread(NamedTuple):
         fields = _stat_fields(self.read("stat"))
         return (fields[_STATE] == "R", int(fields[_MINOR_FAULTS])) if fields else (False, 0)
 
+    def is_new(self) -> bool:
+        """Tell whether it has yet to get its first CPU time."""
+        return self.read("schedstat").startswith("0 ")
+
+    def has_ended(self) -> bool:
+        return not Path(f"/proc/{self.process}/task/{self.id}").exists()
+
     def cpu_seconds(self) -> float:
         """Give 0 if it has ended, or the kernel keeps no statistics of its scheduler."""
         return int(self.read("schedstat").partition(" ")[0] or 0) / 1e9

@@ -14,12 +14,13 @@ import ctypes
 import math
 import os
 import platform
+import random
 import signal
 import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -45,7 +46,7 @@ _MAX_REPEATS = 4
 
 _TIMEOUTS = {Trigger.CLOCK: 0.02, Trigger.PAGE_FAULT: 0.005, Trigger.MAPPING: 0.12}
 _MIN_FAULTS_A_SECOND = 10_000
-_MAX_WAITS_FOR_MAPPINGS = 8
+_MAX_WAITS_FOR_MAPPINGS, _MAX_TRIES_OF_SHORT_THREADS = 8, 6
 _MAX_PAUSE_IN_SLEEP, _MAX_SLOWDOWN = 0.05, 8
 _SET_SIGNAL_AT_PARENTS_DEATH = 1
 _TITLE = b"burst-tracer"
@@ -79,6 +80,8 @@ class Tracer:
         self._fault_counts: dict[Thread, int] = {}
         self._earlier_faults: dict[int, int] = {}
         self._last_turns: dict[Thread, float] = {}
+        self._stepped: set[Thread] = set()
+        """These have had a burst, and were not yet seen to end."""
         self._last_look = time.monotonic()
         self.progress = 0.0
         """The program has run for this many seconds, not counting sleep, waits for a CPU and bursts."""
@@ -125,13 +128,41 @@ class Tracer:
         self._observation.watched_seconds += elapsed + self._idle
         self._observation.unhindered_seconds += min(elapsed, worked) + self._idle
         self._idle = 0
-        thread = min(running, key=lambda each: self._last_turns.get(each, 0))
-        self._last_turns[thread] = self._last_look
+        thread = self._next_in_turn(running)
+        # The survey takes longer than some threads live, so it comes second.
+        if self.progress and self._may_step:
+            self._look_at_code(thread, running)
         self._survey(thread.process, family[thread.process])
-        if self.progress and self._used_allowance < 1 and self._steps < _MAX_STEPS_IN_ALL:
-            self._take(thread, Trigger.CLOCK, self._knows_the_code)
-            if thread in faulting:
-                self._look_at_faults(thread)
+        if self.progress and self._may_step and thread in faulting:
+            self._look_at_faults(thread)
+
+    def _next_in_turn(self, running: Sequence[Thread]) -> Thread:
+        """Chance chooses among new threads. If a team is started anew, any rule would meet one part of it."""
+        thread = min(running, key=lambda each: (self._last_turns.get(each, 0), random.random()))
+        self._last_turns[thread] = time.monotonic()
+        return thread
+
+    def _look_at_code(self, thread: Thread, running: Sequence[Thread]) -> None:
+        own = [each for each in running if each.process == thread.process]
+
+        def candidates() -> Iterator[Thread]:
+            """If the thread ends before it is caught, try those that its process has started since."""
+            yield thread
+            for _ in range(_MAX_TRIES_OF_SHORT_THREADS):
+                own[:] = [each for each in threads.threads_of(thread.process) if each.activity()[0]]
+                if all(each in self._last_turns for each in own):
+                    return
+                yield self._next_in_turn(own)
+
+        if burst := self._take(thread.process, candidates(), Trigger.CLOCK, self._knows_the_code):
+            burst.has_company = len(own) > 1
+            self._note_ends()
+            self._stepped.add(Thread(burst.process, burst.thread))
+
+    def _note_ends(self) -> None:
+        ended = {thread for thread in self._stepped if thread.has_ended()}
+        self._stepped -= ended
+        self._observation.ends |= {thread.id: len(self._observation.bursts) - 1 for thread in ended}
 
     def _cpu_seconds_since(self, process: int) -> float:
         known = self._observation.processes.get(process)
@@ -162,18 +193,25 @@ class Tracer:
 
     def _look_at_faults(self, thread: Thread) -> None:
         """See which instruction touches fresh pages and, if they are given back, who asks for them again."""
-        self._take(thread, Trigger.PAGE_FAULT, lambda _burst: True)
+        self._take(thread.process, [thread], Trigger.PAGE_FAULT, lambda _burst: True)
         known = self._observation.processes[thread.process]
         is_recycling = known.page_faults * os.sysconf("SC_PAGE_SIZE") > 1.5 * known.peak_bytes
         if is_recycling and self._waits_for_mappings < _MAX_WAITS_FOR_MAPPINGS:
             self._waits_for_mappings += 1
-            self._take(thread, Trigger.MAPPING, lambda burst: len(burst.sites) >= _MAX_STEPS_AFTER_MAPPING)
+            self._take(
+                thread.process,
+                [thread],
+                Trigger.MAPPING,
+                lambda burst: len(burst.sites) >= _MAX_STEPS_AFTER_MAPPING,
+            )
 
-    def _take(self, thread: Thread, trigger: Trigger, is_enough: Callable[[Burst], bool]) -> None:
-        pauses = self._observation.pauses.setdefault(thread.id, [])
-        count, own_start, stepping_start = len(pauses), time.process_time(), self._stepper.stepping_seconds
+    def _take(
+        self, process: int, candidates: Iterable[Thread], trigger: Trigger, is_enough: Callable[[Burst], bool]
+    ) -> Burst | None:
+        stepper, own_start = self._stepper, time.process_time()
+        held_start, stepping_start = stepper.held_seconds, stepper.stepping_seconds
         try:
-            burst = self._stepper.take(thread, trigger, _TIMEOUTS[trigger], is_enough)
+            burst = stepper.take(candidates, trigger, _TIMEOUTS[trigger], is_enough)
         except (RefusedError, OSError) as error:
             is_ours = isinstance(error, RefusedError)
             self._observation.refusal = str(error) if is_ours else f"ptrace failed ({error})"
@@ -183,13 +221,13 @@ class Tracer:
         if burst:
             self._steps += len(burst.sites)
             self._visits.update(burst.sites if trigger is Trigger.CLOCK else ())
-        if len(pauses) > count:
-            self._last_look += pauses[-1] - pauses[-2]
-            # The kernel's work on the steps counts as the process's time, but is not the program's.
-            stepping = self._stepper.stepping_seconds - stepping_start
-            known = self._observation.processes[thread.process]
-            known.cpu_seconds += stepping
-            known.stepping_seconds += stepping
+        self._last_look += stepper.held_seconds - held_start
+        # The kernel's work on the steps counts as the process's time, but is not the program's.
+        stepping = stepper.stepping_seconds - stepping_start
+        known = self._observation.processes.setdefault(process, Process())
+        known.cpu_seconds += stepping
+        known.stepping_seconds += stepping
+        return burst
 
     def _knows_the_code(self, burst: Burst) -> bool:
         steps = len(burst.sites)
@@ -202,6 +240,10 @@ class Tracer:
         if steps == _STEPS_TO_RECOGNIZE:
             return visits >= _VISITS_OF_NEW_CODE and used > _PART_FOR_SHORT_BURSTS
         return visits >= (_ENOUGH_VISITS if used < _PART_FOR_REPEATS else _VISITS_OF_NEW_CODE)
+
+    @property
+    def _may_step(self) -> bool:
+        return self._used_allowance < 1 and self._steps < _MAX_STEPS_IN_ALL
 
     @property
     def _used_allowance(self) -> float:
