@@ -22,7 +22,7 @@ from whystall.record.bursts.host import this_core
 from whystall.record.bursts.llvm_mca import find_llvm_mca, instruction_costs
 from whystall.record.bursts.registers import sampled_registers
 from whystall.symbols.binaries import open_binary, symbolize
-from whystall.symbols.instructions import instruction_set
+from whystall.symbols.instructions import InstructionSet, instruction_set
 
 _MIN_REFUSED_PART = 0.1
 _TYPICAL_TIMES = "so the models take instructions to last as long as on a typical core"
@@ -47,20 +47,23 @@ def read_with_bursts(recording: Path, *, with_causes: bool) -> Profile:
     observation = _observation(recording)
     instructions = instruction_set(observation.machine)
     registers: Callable[[], SampledRegisters] = dict
-    with ThreadPoolExecutor(1) as beside:
-        # Each of these has perf go through the whole recording, so they run side by side.
-        if instructions and observation.bursts:
+    if instructions is None:
+        return perf_samples.read_with_instructions([open_input(recording)], [observation.pauses])[0]
+    program = find_llvm_mca()
+    with ThreadPoolExecutor(2) as beside:
+        # Each of the two readings has perf go through the whole recording, so the rest is done meanwhile.
+        if observation.bursts:
             registers = beside.submit(sampled_registers, recording, observation, instructions).result
+        prepared = beside.submit(_prepare, observation, instructions, registers, program)
         profile, sampled = perf_samples.read_with_instructions([open_input(recording)], [observation.pauses])
-    if instructions is None or not sampled:
+    if not sampled:
         return profile
-    traces, program = Traces(observation, instructions, registers), find_llvm_mca()
-    costs = instruction_costs(program, traces.instructions, instructions) if program else None
+    pipeline, has_costs = prepared.result()
     samples = [Sample(s.track, s.context, CodePlace(s.module, s.offset), s.amount) for s in sampled]
     profile = add_diagnosis(
         profile,
         samples,
-        Pipeline(traces, this_core(), costs or {}),
+        pipeline,
         partial(_frames_at, observation.module_times),
         with_causes=with_causes,
     )
@@ -70,10 +73,22 @@ def read_with_bursts(recording: Path, *, with_causes: bool) -> Profile:
         replace(s, seconds=s.seconds - held) if s.seconds and s.seconds > held else s
         for s in profile.subjects
     ]
-    warnings = _warnings(
-        observation, None if costs is not None else _LLVM_MCA_FAILED if program else _NO_LLVM_MCA
-    )
+    warnings = _warnings(observation, None if has_costs else _LLVM_MCA_FAILED if program else _NO_LLVM_MCA)
     return replace(profile, subjects=subjects, warnings=[*profile.warnings, *warnings])
+
+
+def _prepare(
+    observation: Observation,
+    instructions: InstructionSet,
+    registers: Callable[[], SampledRegisters],
+    llvm_mca: str | None,
+) -> tuple[Pipeline, bool]:
+    """Do the models' work that needs no samples, and tell whether llvm-mca gave the instructions' costs."""
+    traces = Traces(observation, instructions, registers)
+    costs = instruction_costs(llvm_mca, traces.instructions, instructions) if llvm_mca else None
+    for trace in traces.timed:
+        traces.sources(trace)
+    return Pipeline(traces, this_core(), costs or {}), costs is not None
 
 
 def _bursts_file(recording: Path) -> Path:
