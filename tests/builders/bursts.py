@@ -60,6 +60,11 @@ ENCODINGS = {
     "xorl %ecx,%esi": "31ce",
     "call .+5": "e800000000",
     "incl (%rdi,%rcx,4)": "ff048f",
+    "movl (%rdi,%rcx,4),%ecx": "8b0c8f",
+    "imull %ecx,%ecx": "0fafc9",
+    "cmpl (%rdi,%rcx,4),%edx": "3b148f",
+    "addl $1,%ecx": "83c101",
+    "movl (%rax),%r8d": "448b00",
     "popq %rbx": "5b",
     "rep movsb": "f3a4",
     "jne .+2": "7500",
@@ -88,9 +93,11 @@ def code(text):
     return bytes.fromhex(ENCODINGS[text])
 
 
-def burst(turns, thread=1):
+def burst(turns, thread=1, **fields):
     steps = [step if isinstance(step, tuple) else (step,) for turn in turns for step in turn]
-    return Burst(1, thread, [step[0] for step in steps], [address for step in steps for address in step[1:]])
+    return Burst(
+        1, thread, [step[0] for step in steps], [address for step in steps for address in step[1:]], **fields
+    )
 
 
 def bursts(turn, starts=(0,), length=80):
@@ -98,10 +105,10 @@ def bursts(turn, starts=(0,), length=80):
     return [burst(map(turn, range(start, start + length))) for start in starts]
 
 
-def pipeline(program, made, process=None, spacing=SPACING, registers=dict):
+def pipeline(program, made, process=None, spacing=SPACING, registers=dict, core=CORE, ends=()):
     sites = [Site(MODULE, position * spacing, code(text)) for position, text in enumerate(program)]
-    observation = Observation("x86_64", sites, made, {1: process or Process(cpus=2)})
-    return Pipeline(Traces(observation, instruction_set("x86_64"), registers), CORE, {})
+    observation = Observation("x86_64", sites, made, {1: process or Process(cpus=2)}, ends=dict(ends))
+    return Pipeline(Traces(observation, instruction_set("x86_64"), registers), core, {})
 
 
 def diagnosed(program, made, samples=None, *, spacing=SPACING, base=None, frames={}, **options):  # noqa: B006

@@ -33,12 +33,16 @@ class Core(Table):
     width: float
     window: int
     """So many instructions can be under way."""
+    scheduler: int
+    """So many of them can wait for their operands. That limits how many misses overlap."""
     mispredict_cycles: float
     remembered_outcomes: int
     """The predictor learns by heart a sequence of about so many outcomes that comes again and again."""
     load_cycles: float
     forwarding_cycles: float
     """A load gets the value of an earlier store after so long."""
+    integer_forwarding_cycles: float
+    """For an integer it takes so long. Newer cores pass that on in a register."""
     blocked_load_cycles: float
     """A load that needs more than the last store wrote waits so long."""
     atomic_cycles: float
@@ -55,6 +59,12 @@ class Core(Table):
     """A walk takes so long if the caches hold the page tables."""
     nested_page_walk_cycles: float
     """In a virtual machine it takes so long, since it goes through the host's tables too."""
+    page_walkers: int
+    """So many walks can be under way."""
+    walk_left_by_huge_pages: float
+    """Huge pages leave this part of the walks' time."""
+    nested_walk_left_by_huge_pages: float
+    """In a virtual machine they leave more, since the TLB takes the smaller of our page and the host's."""
     vector_bytes: int
     """Compilers use vectors of this size unless they are told of the CPU."""
     instruction_cache_bytes: int
@@ -62,6 +72,8 @@ class Core(Table):
     caches: list[Level]
     memory: Level
     operations: dict[str, Cost]
+    integer_division: Cost | None = None
+    """This overrules llvm-mca, which gives the time of the longest quotient, or of an older divider."""
 
 
 def core_with_id(cpuid: str) -> Core:

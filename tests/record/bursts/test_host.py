@@ -35,6 +35,7 @@ def test_caches_come_from_the_machine_and_the_width_from_its_cpu(fake_machine):
     assert [(cache.size >> 10, cache.ways) for cache in core.caches] == [(48, 12), (2048, 16), (32768, 15)]
     assert (core.width, core.window, core.instruction_cache_bytes) == (6, 512, 65536)
     assert core.page_walk_cycles == core.nested_page_walk_cycles
+    assert core.walk_left_by_huge_pages == core.nested_walk_left_by_huge_pages > 0
 
 
 def test_a_machine_that_says_nothing_gets_the_usual_core(fake_machine):

@@ -3,14 +3,18 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from whystall.analysis.bursts.pipeline import Cause, Change, Hazard, Pipeline, Timing
+from whystall.analysis.bursts.pipeline import Cause, Change, Event, Hazard, Pipeline, Timing
 from whystall.analysis.bursts.recurrences import is_scan
 from whystall.analysis.bursts.regions import Region
+from whystall.analysis.bursts.traces import Traces
 from whystall.analysis.bursts.walks import Walk
 from whystall.symbols.instructions import Instruction, Operation
 
 # What takes the place of a division has this latency: a multiplication, or two for integers.
 _CYCLES_WITHOUT_DIVISION = {Operation.DIVIDE: 5, Operation.FLOAT_DIVIDE: 3}
+# For integers it also takes so many more instructions: to shift, mend the sign and get a remainder.
+_ADDED_BY_A_RECIPROCAL = 4
+_MAX_SHARE_OF_NEW_DIVISORS = 0.25
 _MIN_TURNS_OF_CHAIN = 4
 # A fix splits a sum among so many accumulators, or interleaves so many independent inputs.
 _CHAINS_AFTER_FIX = 4
@@ -18,37 +22,47 @@ _ARITHMETIC = (Operation.INTEGER, Operation.MULTIPLY, Operation.FLOAT, Operation
 _MAX_STRIDE_OF_A_RECORD, _LANES_AFTER_INTERCHANGE = 256, 2
 
 
-def divisions(pipeline: Pipeline, region: Region, walks: Mapping[int, Walk]) -> Iterator[Hazard]:
-    instructions = pipeline.traces.instructions
+def divisions(
+    pipeline: Pipeline, region: Region, walks: Mapping[int, Walk], recurrences: Sequence[Collection[int]]
+) -> Iterator[Hazard]:
+    instructions, counters = pipeline.traces.instructions, set[int]().union(*recurrences)
     for site in sorted(region.sites):
         instruction, cost = instructions[site], pipeline.costs[site]
         if cycles := _CYCLES_WITHOUT_DIVISION.get(instruction.operation):
+            is_integer = instruction.operation is Operation.DIVIDE
+            is_invariant = _has_one_divisor(pipeline.traces, region, walks, counters, site)
             figures = {
                 "cycles": cost.latency,
-                "is_integer": instruction.operation is Operation.DIVIDE,
+                "is_integer": is_integer,
                 "is_root": instruction.divisor is None,
-                "is_invariant": _has_one_divisor(pipeline, region, walks, site),
+                "is_invariant": is_invariant,
             }
             speedup = max(cost.latency / cycles, cost.occupancy / 2, 1)
-            yield Hazard("slow-division", Cause.CORE, [site], figures, change=Change({site: speedup}))
+            added = [Event(site, 1, bubble=_ADDED_BY_A_RECIPROCAL / pipeline.core.width)] * is_integer
+            yield Hazard("slow-division", Cause.CORE, [site], figures, [], added, Change({site: speedup}))
 
 
-def _has_one_divisor(pipeline: Pipeline, region: Region, walks: Mapping[int, Walk], site: int) -> bool:
-    """The divisor is in a register that the region leaves alone, or is loaded from one place that it does."""
-    instructions = pipeline.traces.instructions
-
-    def loads_a_constant(load: int) -> bool:
-        if load not in walks or set(walks[load].steps) - {0}:
-            return False
-        addresses = {burst[0] for burst in walks[load].by_burst}
-        stores = (walk for other, walk in walks.items() if instructions[other].accesses[0].writes)
-        return not any(addresses.intersection(burst) for walk in stores for burst in walk.by_burst)
-
-    divisor = instructions[site].divisor
-    if not divisor:
-        return divisor is not None and loads_a_constant(site)
-    writers = [other for other in region.sites if instructions[other].writes & divisor]
-    return all(instructions[each].operation is Operation.MOVE and loads_a_constant(each) for each in writers)
+def _has_one_divisor(
+    traces: Traces, region: Region, walks: Mapping[int, Walk], counters: Collection[int], site: int
+) -> bool:
+    """Tell whether the divisor derives from nothing that changes from turn to turn."""
+    divisor = traces.instructions[site].divisor
+    if divisor is None:
+        return False
+    trace = max(region.traces, key=lambda each: each.sites.count(site))
+    varies: list[bool] = []
+    verdicts = []
+    for each, sources in zip(trace.sites, traces.sources(trace), strict=True):
+        instruction = traces.instructions[each]
+        is_loaded = any(access.reads for access in instruction.accesses)
+        moves_on = is_loaded and each in walks and not sources.stores and bool(set(walks[each].steps) - {0})
+        from_memory = moves_on or any(varies[position] for position in sources.stores)
+        if each == site:
+            writers = (at for at in sources.operands if traces.instructions[trace.sites[at]].writes & divisor)
+            verdicts.append(from_memory or any(varies[position] for position in writers))
+        is_counter = each in counters and instruction.operation is not Operation.MOVE
+        varies.append(is_counter or from_memory or any(varies[position] for position in sources.operands))
+    return sum(verdicts) <= _MAX_SHARE_OF_NEW_DIVISORS * len(verdicts)
 
 
 def chains(

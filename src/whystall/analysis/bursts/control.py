@@ -9,6 +9,7 @@ from whystall.analysis.bursts.footprint import Footprint, estimate_count
 from whystall.analysis.bursts.pipeline import Cause, Event, Hazard
 from whystall.analysis.bursts.recurrences import reached_from
 from whystall.analysis.bursts.regions import Region
+from whystall.analysis.bursts.selects import added_instructions
 from whystall.analysis.bursts.traces import Trace, Traces
 from whystall.analysis.bursts.walks import Walk
 from whystall.hardware.core import Core
@@ -21,7 +22,7 @@ _MIN_OUTCOMES = 12
 _MIN_MISPREDICT_RATE = 0.06
 _MIN_REPEATS, _MIN_AGREEMENT = 8, 0.95
 _MIN_RUNS_OF_FIXED_LENGTH = 2
-# Code without branches does the work of both sides.
+# A select costs at least this much more than a branch that is predicted.
 _BRANCHLESS_EXTRA_CYCLES = 0.4
 # A comparison's result becomes an address after so long.
 _CYCLES_TO_SELECT = 3
@@ -61,7 +62,12 @@ def mispredicts(
                 "is_indirect": traces.instructions[site].is_indirect,
             }
             flush = Event(site, rate, bubble=core.mispredict_cycles, flushes=True)
-            selecting = Event(site, 1, bubble=_BRANCHLESS_EXTRA_CYCLES)
+            # An indirect branch is mended by putting its targets in order, so its sides do not matter.
+            added = 0 if figures["is_indirect"] else added_instructions(traces, region, walks, site)
+            if added is None:
+                yield Hazard(MISPREDICTS, Cause.MISPREDICTS, [site], figures, [flush], has_fix=False)
+                continue
+            selecting = Event(site, 1, bubble=max(added / core.width, _BRANCHLESS_EXTRA_CYCLES))
             figures["steers"] = not figures["is_indirect"] and _steers_its_input(
                 traces, region, walks, consumers, site
             )

@@ -86,7 +86,7 @@ def explain(
             *sharing.hazards(region),
             *control.mispredicts(traces, region, walks, consumers, core),
             *control.fetch_misses(traces, region, core, code_bytes),
-            *arithmetic.divisions(pipeline, region, walks),
+            *arithmetic.divisions(pipeline, region, walks, recurrences),
             *chains,
             *vectors.scalar_loop(pipeline, region, walks, recurrences),
             *calls.short_calls(traces, region),
@@ -234,16 +234,17 @@ class _RegionModel:
     # ---- Fixes
 
     def suspects(self) -> Iterator[Suspect]:
-        by_rule = defaultdict[str, list[Hazard]](list)
+        by_rule = defaultdict[tuple[str, bool], list[Hazard]](list)
         for hazard in self._hazards:
             if hazard.rule:
-                by_rule[hazard.rule].append(hazard)
+                by_rule[hazard.rule, hazard.has_fix].append(hazard)
         heaps = sum(self._measured[site] * part for site, part in self._unexplained.items())
         explained = 1 - self._seen_part * heaps
-        for rule, hazards in by_rule.items():
+        for (rule, has_fix), hazards in by_rule.items():
             worst = max(hazards, key=self._weight)
             figures = {name: float(value) for name, value in worst.figures.items()}
-            figures |= {"sites": len(hazards), "saved": self._saved_by_fixing(hazards) * explained}
+            saved = self._saved_by_fixing(hazards) * explained if has_fix else 0
+            figures |= {"sites": len(hazards), "saved": saved, "has_fix": has_fix}
             figures["lost"] = max(self._shares[worst.cause] * explained, figures["saved"])
             figures["added"] = max(self._added_by(hazards) * explained, figures["saved"])
             yield Suspect(rule, self._pipeline.traces.path_to(worst.sites[0]) if worst.sites else [], figures)
@@ -259,13 +260,16 @@ class _RegionModel:
         )
 
     def _added_by(self, hazards: Sequence[Hazard]) -> float:
+        """A load's misses may hide behind its page walks, or those behind its misses, so they go together."""
         if not _events(hazards):
             return 0
-        others = _events(hazard for hazard in self._hazards if hazard.rule != hazards[0].rule)
+        own = [(each.cause, each.sites) for each in hazards]
+        others = _events(each for each in self._hazards if (each.cause, each.sites) not in own)
         return 1 - self._time(others).cycles / self._whole.cycles
 
     def _saved_by_fixing(self, hazards: Sequence[Hazard]) -> float:
-        others = _events(hazard for hazard in self._hazards if hazard.rule != hazards[0].rule)
+        kind = hazards[0].rule, hazards[0].has_fix
+        others = _events(each for each in self._hazards if (each.rule, each.has_fix) != kind)
         after_fix = [event for hazard in hazards for event in hazard.events_after_fix]
         changes = [hazard.change for hazard in hazards]
         change = Change(

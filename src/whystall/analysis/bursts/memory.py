@@ -31,9 +31,12 @@ _MIN_LINES_TO_SHOW_A_RANGE, _MIN_SAMPLES_OF_FOOTPRINT = 8, 100
 _PART_OF_CACHE_FOR_A_PASS = 0.7
 _MAX_NEW_LINE_RATE_OF_SKEW, _MIN_SHARED_PAGES = 0.95, 5
 _MIN_WINDOWS_IN_SPAN = 8
+_POINTER_BYTES, _MIN_BACKWARD_SHARE_OF_HISTORY = 8, 0.7
 _MIN_CONFLICT_RATE, _MIN_STRIDE_OF_CONFLICTS = 0.1, 256
 _MAX_USED_PART_OF_WASTED_LINE = 0.55
-_PAGE_TABLE_ENTRY_BYTES, _PAGE_WALKERS = 8, 2
+_PAGE_TABLE_ENTRY_BYTES = 8
+# Data that uses less of its pages is mended by packing it, and not by huge pages.
+_MAX_USED_PART_OF_SPARSE_PAGE = 0.25
 # The stores of so many steps are still in the store buffer.
 _STORE_BUFFER_STEPS = 24
 
@@ -103,15 +106,19 @@ class MemoryModel:
         if has_conflicts:
             first = core.caches[0]
             figures |= {"ways": first.ways, "set_bytes": first.size / first.ways, "lines": pass_length}
-        fetches = [self._miss(walk.site, rate, with_conflicts)]
-        if stride < core.page_bytes / 2:
-            # The prefetchers follow such a stride.
-            fetches = [Event(walk.site, rate, occupancy=2 * with_conflicts.stream_cycles)]
-        elif (home := level_holding(walk.span, core)).cycles > with_conflicts.cycles > 0:
+        fetches = [self._fetch(walk.site, rate, stride, with_conflicts)]
+        home = level_holding(walk.span, core)
+        if stride >= core.page_bytes / 2 and home.cycles > with_conflicts.cycles > 0:
             # Each line must come once from where the array lies, and no prefetcher sees that coming.
             walks = [*walks, self._miss(walk.site, rate * used, home)]
-        padded = [self._miss(walk.site, rate, level), *walks]
-        if has_conflicts and level is not core.memory and pages.size <= core.tlb_entries:
+        padded = [self._fetch(walk.site, rate, stride, level), *walks]
+        # Where a padded pass still misses, an interchange saves more. That needs passes over other columns.
+        has_columns = len({burst[0] % stride for burst in walk.by_burst}) > 1
+        if (
+            has_conflicts
+            and (pass_length * core.line_bytes <= core.caches[0].size or not has_columns)
+            and level is not core.memory
+        ):
             return Hazard(
                 "cache-set-conflicts", Cause.MEMORY, [walk.site], figures, [*fetches, *walks], padded
             )
@@ -119,6 +126,12 @@ class MemoryModel:
         rule = "" if walk.rate(walk.chained) > 0.5 else "strided-access"
         fixed = [self._stream(walk, rate * used)]
         return Hazard(rule, Cause.MEMORY, [walk.site], figures, [*fetches, *walks], fixed)
+
+    def _fetch(self, site: int, rate: float, stride: int, level: Level) -> Event:
+        if stride < self._core.page_bytes / 2:
+            # The prefetchers follow such a stride.
+            return Event(site, rate, occupancy=2 * level.stream_cycles)
+        return self._miss(site, rate, level)
 
     def _level_with_conflicts(self, lines: float, stride: int) -> Level:
         """A stride with a large power of two in it reaches only some of a cache's sets."""
@@ -153,13 +166,35 @@ class MemoryModel:
         )
         is_chasing = walk.rate(walk.chained) > 0.5
         figures["latency"] = _mean_latency([*misses, *walks]) / rate
-        if is_chasing and _mean_latency(misses) >= _mean_latency(walks):
+        is_sparse = figures["footprint"] < _MAX_USED_PART_OF_SPARSE_PAGE * pages.size * core.page_bytes
+        left = [] if is_sparse else [event.scaled(core.walk_left_by_huge_pages) for event in walks]
+        # Nodes in order need no walks either, so huge pages come first only if they save more than the rest.
+        if is_chasing and _mean_latency([*misses, *left]) >= _mean_latency(walks) - _mean_latency(left):
             in_order = Event(site, rate, occupancy=level_holding(figures["footprint"], core).stream_cycles)
-            yield Hazard("pointer-chasing", Cause.MEMORY, [site], figures, [*misses, *walks], [in_order])
+            yield Hazard(
+                "pointer-chasing",
+                Cause.MEMORY,
+                [site],
+                figures,
+                [*misses, *walks],
+                [in_order],
+                has_fix=self._can_be_reordered(walk),
+            )
             return
         rule = "" if is_chasing or is_prefetched else "memory-stalls"
         yield Hazard(rule, Cause.MEMORY, [site], figures, misses, misses, Change(prefetched={site}))
-        yield Hazard("tlb-misses", Cause.MEMORY, [site], figures, walks)
+        yield Hazard("tlb-misses", Cause.MEMORY, [site], figures, walks, left)
+
+    def _can_be_reordered(self, walk: Walk) -> bool:
+        """Nodes can be moved if links say where they lie, but not if a hash or their place in a text does.
+
+        Each link of a compressor's chain of matches is such a place, and so leads to an earlier one.
+        """
+        if not self._walks.follows_links(walk):
+            return False
+        is_index = self._traces.instructions[walk.site].accesses[0].size < _POINTER_BYTES
+        backward = sum(count for step, count in walk.steps.items() if step < 0)
+        return not is_index or backward < _MIN_BACKWARD_SHARE_OF_HISTORY * walk.steps.total()
 
     def _lines_and_pages(self, walk: Walk) -> tuple[Footprint, Footprint]:
         core = self._core
@@ -209,7 +244,7 @@ class MemoryModel:
         cycles = core.page_walk_cycles + level_holding(4 * pages.size * _PAGE_TABLE_ENTRY_BYTES, core).cycles
         return [
             Event(walk.site, rate * (first - second), core.second_tlb_cycles),
-            Event(walk.site, rate * second, cycles, cycles / _PAGE_WALKERS, "page walks"),
+            Event(walk.site, rate * second, cycles, cycles / core.page_walkers, "page walks"),
         ]
 
     # ---- Loads that a store cannot be forwarded to

@@ -1,7 +1,8 @@
 """Times a trace on a simple out-of-order core.
 
-Instructions enter in order, so many a cycle, while the window has room. Each starts when its operands and its
-unit are ready, and they retire in order. Take `sum += a[i]`, with an addition of 3 cycles:
+Instructions enter in order, so many a cycle, while the window has room and the scheduler is not full of those
+that wait. Each starts when its operands and its unit are ready, and they retire in order.
+Take `sum += a[i]`, with an addition of 3 cycles:
 
     step              enters  starts  done
     addsd (a), sum    0       4       7     its load takes 4 cycles
@@ -17,6 +18,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from heapq import heappush, heappushpop
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -100,6 +102,8 @@ class Hazard:
     events_after_fix: Sequence[Event] = ()
     change: Change = NO_CHANGE
     """The fix does this to the instructions."""
+    has_fix: bool = True
+    """Without one, the usual fix does not apply here, and only the time that it adds is known."""
 
 
 class Timing(NamedTuple):
@@ -120,6 +124,7 @@ class _Work(NamedTuple):
     loads: tuple[int, ...]
     """These of its accesses read."""
     stores: int
+    is_integer: bool
     is_atomic: bool
     is_prefetch: bool
 
@@ -128,7 +133,12 @@ class Pipeline:
     def __init__(self, traces: Traces, core: Core, costs: Mapping[str, Cost]) -> None:
         """`costs` are by the instructions' text. Any other costs what its operation usually does."""
         self.traces, self.core = traces, core
-        self.costs = [costs.get(each.text) or core.operations[each.operation] for each in traces.instructions]
+        self.costs = [
+            (core.integer_division if each.operation is Operation.DIVIDE else None)
+            or costs.get(each.text)
+            or core.operations[each.operation]
+            for each in traces.instructions
+        ]
         self.work = [
             _Work(
                 # Many cores add and multiply in separate units.
@@ -137,6 +147,7 @@ class Pipeline:
                 cost.occupancy,
                 tuple(number for number, access in enumerate(each.accesses) if access.reads),
                 sum(access.writes for access in each.accesses),
+                each.operation in (Operation.INTEGER, Operation.MULTIPLY),
                 each.is_atomic,
                 each.operation is Operation.PREFETCH,
             )
@@ -161,7 +172,7 @@ class Pipeline:
         }
         cycles_at, critical_path, steps = defaultdict[int, float](float), Counter[int](), 0
         for trace in traces:
-            run, warm_up = _Run(self, change), int(len(trace) * _WARM_UP)
+            run, warm_up = _Run(self, trace, change), int(len(trace) * _WARM_UP)
             for site, addresses, sources in zip(
                 trace.sites, trace.addresses, self.traces.sources(trace), strict=True
             ):
@@ -191,10 +202,14 @@ def _due(events: Sequence[Event], debts: list[float]) -> list[Event]:
 class _Run:
     """The state of the core during one trace. Most of the models' time is spent here, so it avoids calls."""
 
-    def __init__(self, pipeline: Pipeline, change: Change) -> None:
+    def __init__(self, pipeline: Pipeline, trace: Trace, change: Change) -> None:
+        self._sites = trace.sites
         self._work, self._core, self._change = pipeline.work, pipeline.core, change
         self._window = int(self._core.window * change.lanes)
+        self._scheduler = int(self._core.scheduler * change.lanes)
         self._entry = 0.0
+        self._latest_starts: list[float] = []
+        """This heap has the steps that start last. If the scheduler is full, these are what fills it."""
         self.retired = [0.0]
         """After the time of the start, this has that at which each step retired."""
         self._done: list[float] = []
@@ -218,9 +233,10 @@ class _Run:
             ready, position = self._access(work, addresses, sources, events, speedup, latency_divisor)
             if ready > start:
                 start, source = ready, position
+        if start > self._entry:
+            self._wait_in_scheduler(start)
         free = self._reserve(work.unit, work.occupancy / speedup) if work.occupancy else self._entry
-        if free > start:
-            start = free
+        start = free if free > start else start
         if work.is_atomic:
             start = max(start, retired[-1]) + self._core.atomic_cycles
         end = start + work.latency / latency_divisor
@@ -230,6 +246,12 @@ class _Run:
         done.append(end)
         self._waited_for.append(source)
         retired.append(end if end > retired[-1] else retired[-1])
+
+    def _wait_in_scheduler(self, start: float) -> None:
+        if len(self._latest_starts) < self._scheduler:
+            heappush(self._latest_starts, start)
+        elif (freed := heappushpop(self._latest_starts, start)) > self._entry:
+            self._entry = freed
 
     def _access(
         self,
@@ -252,10 +274,8 @@ class _Run:
             latest = max(latest, self._reserve("stores", cycles))
         if not work.loads:
             return latest, source
-        start, base = 0.0, _NO_STEP
-        for position in sources.bases:
-            if done[position] > start:
-                start, base = done[position], position
+        base = max(sources.bases, key=done.__getitem__, default=_NO_STEP)
+        start = done[base] if sources.bases else 0
         cycles = len(work.loads) / (core.width * _LOADS_PER_WIDTH * speedup)
         start = max(start, room, self._reserve("loads", cycles), self.retired[-1] if work.is_atomic else 0)
         loaded = start + core.load_cycles / latency_divisor + delay
@@ -265,9 +285,15 @@ class _Run:
             if delay:
                 self._lines_ready[line] = loaded
         for position in sources.stores:
-            if (forwarded := done[position] + core.forwarding_cycles / latency_divisor + delay) > loaded:
+            if (forwarded := done[position] + self._forwarding(position) / latency_divisor + delay) > loaded:
                 loaded, base = forwarded, position
         return (loaded, base) if loaded > latest and not work.is_prefetch else (latest, source)
+
+    def _forwarding(self, store: int) -> float:
+        """A store does not say what it stores, but the operation that it waited for does."""
+        steps = {store, self._waited_for[store]} - {_NO_STEP}
+        is_integer = any(self._work[self._sites[position]].is_integer for position in steps)
+        return self._core.integer_forwarding_cycles if is_integer else self._core.forwarding_cycles
 
     def _reserve(self, resource: str, cycles: float) -> float:
         """Give the earliest start that a resource's rate allows. A late operand holds up nobody else."""

@@ -1,20 +1,24 @@
 """Follows the addresses of each of a region's loads and stores through the bursts."""
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from statistics import median
 
 from whystall.analysis.bursts.regions import Region
 from whystall.analysis.bursts.traces import Trace, Traces
 from whystall.hardware.core import Core
+from whystall.symbols.instructions import Operation
 
 MIN_SHARE_OF_PATTERN = 0.65
 """A walk has a pattern if this part of its steps follow it."""
 MAX_GAP_IN_AN_ARRAY = 1 << 32
 """Addresses that are further apart lie in different mappings."""
+_MIN_LINKS_OF_A_CHAIN = 3
+# An index becomes an address by so many operations at most, as in masking, scaling and adding a base.
+_MAX_OPERATIONS_ON_A_LINK = 3
 
 
 @dataclass
@@ -62,6 +66,25 @@ def span_of(addresses: Iterable[int]) -> int:
     return sum(gap for gap in gaps if gap < MAX_GAP_IN_AN_ARRAY) + 1
 
 
+def _links_followed(traces: Traces, trace: Trace) -> Iterator[int]:
+    """Count for each step the loads in a row, each of which gave the next its address, that lead to it."""
+    # Each result is a link of a chain of some length, with some operations done to it since it was loaded.
+    results: list[tuple[int, int]] = []
+    for site, sources in zip(trace.sites, traces.sources(trace), strict=True):
+        instruction = traces.instructions[site]
+        followed = max((results[each][0] for each in sources.bases), default=0)
+        yield followed
+        values = [results[each] for each in (*sources.operands, *sources.stores)]
+        if any(access.reads for access in instruction.accesses):
+            values.append((followed + 1, 0))
+        length, operations = max(values, default=(0, 0))
+        operations += instruction.operation is not Operation.MOVE
+        is_link = instruction.operation in (Operation.MOVE, Operation.INTEGER)
+        results.append(
+            (length, operations) if is_link and operations <= _MAX_OPERATIONS_ON_A_LINK else (0, 0)
+        )
+
+
 class Walks(dict[int, Walk]):
     """The walks of a region, by site. Addresses compare only within a process, so they are of the busiest."""
 
@@ -71,6 +94,7 @@ class Walks(dict[int, Walk]):
         self.traces = [trace for trace in region.traces if trace.burst.process == self.process]
         self._used_bytes = defaultdict[int, int](int)
         """For each line, this has a bit for each byte that was used."""
+        self._links = cache(lambda trace: list(_links_followed(traces, trace)))
         for trace in self.traces:
             self._follow(trace)
 
@@ -79,6 +103,15 @@ class Walks(dict[int, Walk]):
         return median(
             min(self._used_bytes[line].bit_count() / self._core.line_bytes, 1) for line in walk.lines
         )
+
+    def follows_links(self, walk: Walk) -> bool:
+        """Tell whether its addresses are mostly links fetched through links, and not made from data."""
+        linked = sum(
+            site == walk.site and count >= _MIN_LINKS_OF_A_CHAIN
+            for trace in self.traces
+            for site, count in zip(trace.sites, self._links(trace), strict=True)
+        )
+        return walk.rate(linked) > 0.5
 
     def _follow(self, trace: Trace) -> None:
         core, first_level = self._core, self._core.caches[0]

@@ -58,7 +58,7 @@ def burst_suspects(diagnosis: Diagnosis, total: float) -> Iterator[Suspect]:
             groups[slowdown.rule, slowdown.file, slowdown.line or slowdown.function].append(slowdown)
     for group in groups.values():
         main, cost = (
-            max(group, key=lambda each: each.cost * each.figures["saved"]),
+            max(group, key=lambda each: (each.cost * each.figures["saved"], each.cost)),
             sum(e.cost for e in group),
         )
         saved = sum(each.cost * each.figures["saved"] for each in group) / cost

@@ -22,12 +22,13 @@ def this_core() -> Core:
         if size
     ]
     instruction_cache, _ = found.get((1, "Instruction"), (core.instruction_cache_bytes, 0))
-    return replace(
-        core,
-        caches=caches or core.caches,
-        instruction_cache_bytes=instruction_cache,
-        page_walk_cycles=core.nested_page_walk_cycles if _is_virtual() else core.page_walk_cycles,
-    )
+    if _is_virtual():
+        core = replace(
+            core,
+            page_walk_cycles=core.nested_page_walk_cycles,
+            walk_left_by_huge_pages=core.nested_walk_left_by_huge_pages,
+        )
+    return replace(core, caches=caches or core.caches, instruction_cache_bytes=instruction_cache)
 
 
 def _caches() -> dict[tuple[int, str], tuple[int, int]]:
