@@ -54,7 +54,7 @@ def run(options: Options, folder: Path) -> None:
         if options.hatchet and not costs:
             write_by_context(folder, tree)
             commands.append([options.hatchet, "-c", HATCHET, folder])
-        ours, *peers = medians(commands, options.rounds())
+        ours, *peers = medians(commands, options.rounds(7 if len(commands) > 1 else 3))
         costs.append(ours)
         heap = float(run_once([sys.executable, "-c", HEAP, *arguments])[1].split()[-1])
         name = f"{size.contexts:,} by {size.ranks:,}" + (", sparse" if size.density < 1 else "")
