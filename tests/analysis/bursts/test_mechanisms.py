@@ -329,3 +329,10 @@ def test_straight_code_that_no_cache_holds(size, is_found):
 
 def test_a_call_whose_target_changes_only_between_bursts_is_predicted():
     assert mispredict_rate([[Outcome(target)] * 3 for target in range(6)]) == 0
+
+
+@pytest.mark.parametrize(("column_bytes", "advice"), [(0, "an array of its own"), (4, "Interchange")])
+def test_an_interchange_needs_other_columns(column_bytes, advice):
+    made = bursts(walk(lambda n: BASE + n * 16400 + n // 1000 * column_bytes), range(0, 8000, 1000), 40)
+    (finding,) = explained(SUM, made, AFTER_THE_LOAD).findings
+    assert [each for each in ("an array of its own", "Interchange") if each in finding.fix] == [advice]

@@ -42,6 +42,18 @@ def test_a_lock_is_contended_only_among_threads(findings):
     assert findings({"main;10;pthread_mutex_lock": 5, "main;11": 5}) == []
 
 
+@pytest.mark.parametrize(
+    ("waiting", "title"), [(0, "Locks are taken too often"), (9, "Threads contend for a lock")]
+)
+def test_contention_is_named_only_where_threads_wait(database, waiting, title):
+    stacks = {
+        "main;10;pthread_mutex_lock": [50, 50],
+        "main;10;pthread_mutex_lock;__lll_lock_wait": [waiting] * 2,
+    }
+    (finding,) = only(whystall.analyze(whystall.read(database(calls(stacks, THREADS))))).findings
+    assert finding.title == title
+
+
 def test_a_wait_for_a_condition_is_no_contention(findings):
     assert findings({"main;10;pthread_cond_wait;__lll_lock_wait": [5, 5], "main;11": [5, 5]}, THREADS) == []
 

@@ -114,6 +114,8 @@ class MemoryModel:
         padded = [self._fetch(walk.site, rate, stride, level), *walks]
         # Where a padded pass still misses, an interchange saves more. That needs passes over other columns.
         has_columns = len({burst[0] % stride for burst in walk.by_burst}) > 1
+        if has_columns or len(walk.by_burst) >= _MIN_STEPS_OF_PATTERN:
+            figures["has_columns"] = has_columns
         if (
             has_conflicts
             and (pass_length * core.line_bytes <= core.caches[0].size or not has_columns)
