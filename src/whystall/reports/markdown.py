@@ -35,10 +35,10 @@ def render(report: Report) -> bytes:
             for subject in report.subjects
         )
         blocks.append(_table(("", "time", "summary"), rows, numeric=[1]))
-    if report.rule_totals:
+    if totals := words.notable_totals(report.rule_totals):
         rows = (
             [_code(total.rule), words.rule_total(total), ", ".join(map(_code, total.kernels))]
-            for total in report.rule_totals
+            for total in totals
         )
         blocks.append(_table(("the fix for", "of all kernels' time", "in"), rows, numeric=[]))
     for subject in (*report.subjects, *report.gpus):

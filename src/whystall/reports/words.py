@@ -114,6 +114,11 @@ def is_worthwhile(estimate: Gain) -> bool:
     return ((at_most or 0) if expected is None else expected) >= _MIN_GAIN
 
 
+def notable_totals(totals: list[RuleTotal]) -> list[RuleTotal]:
+    """Unless kernels share a fault, their own findings say as much as the totals."""
+    return totals if any(len(total.kernels) > 1 for total in totals) else []
+
+
 def rule_total(total: RuleTotal) -> str:
     return f"saves about {min(total.gain, 0.99):.0%}"
 

@@ -44,3 +44,10 @@ def test_reports_name_the_rule_its_gain_and_its_kernels(command, save, analyze, 
     )
     assert "memory-latency" in line
     assert f"saves about {gain:.0%}" in line
+
+
+@pytest.mark.parametrize("format_", ["text", "md"])
+def test_kernels_that_share_no_fault_get_no_table(command, save, analyze, format_):
+    assert analyze(PROGRAM[:2]).rule_totals
+    assert "of all kernels' time" not in command(save(PROGRAM[:2]), "-f", format_)
+    assert "of all kernels' time" in command(save(PROGRAM), "-f", format_)

@@ -39,7 +39,10 @@ def render(page: Page) -> bytes:
         "subjects": list(map(_with_worded_gains, page.subjects)),
         "calls": page.calls,
         "sentences": list(map(_sentences, page.subjects)),
-        "rule_totals": [{**asdict(total), "text": words.rule_total(total)} for total in page.rule_totals],
+        "rule_totals": [
+            {**asdict(total), "text": words.rule_total(total)}
+            for total in words.notable_totals(page.rule_totals)
+        ],
         "tunings": list(map(_tuning, page.tunings)),
         "streams": page.streams,
         "explanations": page.explanations,

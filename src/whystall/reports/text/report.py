@@ -109,7 +109,8 @@ def _lay_out(report: Report, detailed: Sequence[Subject], width: int, layout: _L
         blocks.append(timeline.gpu_table(gpus, width) if len(gpus) > 1 and gpus[0].causes else [])
     elif len(subjects) > 1:
         blocks.append(tables.ranking(subjects, width))
-        blocks.append(tables.rule_totals(report.rule_totals[: layout.limits.findings], width))
+        totals = words.notable_totals(report.rule_totals[: layout.limits.findings])
+        blocks.append(tables.rule_totals(totals, width))
     for subject in detailed:
         sections = _sections(subject, width, layout)
         blocks += sections if layout.has_blank_lines else [chain(*sections)]

@@ -61,8 +61,7 @@ def ranking(subjects: Sequence[Subject], width: int) -> Iterator[Text]:
 
 def rule_totals(totals: Sequence[RuleTotal], width: int) -> Iterator[Text]:
     """List what each rule's fix would save of the time of all kernels, and in which ones."""
-    # Unless kernels share a fault, their own findings say as much.
-    if all(len(total.kernels) == 1 for total in totals):
+    if not totals:
         return
     gains = _Column("of all kernels' time", list(map(words.rule_total, totals)))
     rules = _Column("the fix for", [total.rule for total in totals])
