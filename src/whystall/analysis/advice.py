@@ -7,7 +7,6 @@ the kernel can never save more than 70%. Where the simulator has replayed the fi
 
 import math
 from collections.abc import Iterable
-from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from whystall.hardware.cause_model import CauseModel
 from whystall.hardware.language import in_kernels_language
 from whystall.hardware.rule import Case, rules
 from whystall.profile.arrays import Floats, Mask, optional, weighted_mean
-from whystall.symbols.names import short_name
+from whystall.symbols.names import file_name, short_name
 from whystall.symbols.user_code import is_user_code
 
 MIN_SHARE_OF_TIME = 0.05
@@ -160,9 +159,7 @@ class Adviser:
     def _other_lines(self, amounts: Floats | None, first: Location) -> str:
         """Name the other lines that have much of a problem, as in "line 7, line 9 and tile.h:4"."""
         places = dict.fromkeys(
-            f"line {each.line}"
-            if each.file == first.file
-            else f"{PurePath(each.file or '').name}:{each.line}"
+            f"line {each.line}" if each.file == first.file else f"{file_name(each.file or '')}:{each.line}"
             for each in map(self._location, self._large_rows(amounts))
             if (each.file, each.line) != (first.file, first.line)
         )
